@@ -1,0 +1,4 @@
+from vitswin_mm.cli import main
+
+if __name__ == "__main__":
+    main()
