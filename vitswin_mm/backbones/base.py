@@ -1,0 +1,83 @@
+"""What both backbones share at run time: input checks, precision and freezing."""
+
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from ..ops.backend import BACKENDS, Backend
+from .arguments import require_choice
+from .pretrained import PretrainedModule
+
+AUTOCAST_DTYPES = {"bfloat16": torch.bfloat16, "float16": torch.float16}
+Self = TypeVar("Self", bound="Backbone")
+
+
+class Backbone(PretrainedModule):
+    """A subclass supplies `extract`, `frozen_parts`, `layer_depth` and `reset_parameters`."""
+
+    out_channels: tuple[int, ...]
+    out_strides: tuple[Any, ...]
+    num_blocks: int
+
+    def __init__(
+        self,
+        in_channels: int,
+        backend: Backend,
+        autocast_dtype: str | None,
+        channels_last: bool,
+        pretrained: str | None,
+        init_cfg: Any,
+    ) -> None:
+        super().__init__(pretrained, init_cfg)
+        require_choice("backend", backend, BACKENDS)
+        require_choice("autocast_dtype", autocast_dtype, (None, *AUTOCAST_DTYPES))
+        self.in_channels = in_channels
+        self.backend = backend
+        self.autocast_dtype = autocast_dtype
+        self.channels_last = channels_last
+
+    def extract(self, image: Tensor) -> tuple[Any, ...]:
+        """The outputs for a checked (B, C, H, W) batch."""
+        raise NotImplementedError
+
+    def frozen_parts(self) -> Iterable[nn.Module | nn.Parameter]:
+        raise NotImplementedError
+
+    def layer_depth(self, parameter_name: str) -> int:
+        """0 for the stem, 1 to `num_blocks` for the blocks, one more for what follows them."""
+        raise NotImplementedError
+
+    def forward(self, image: Tensor) -> tuple[Any, ...]:
+        self._check_input(image)
+        if self.autocast_dtype is None or not image.is_cuda:
+            return self.extract(image)
+        with torch.autocast("cuda", AUTOCAST_DTYPES[self.autocast_dtype]):
+            return _to_float32(self.extract(image))
+
+    def _check_input(self, image: Tensor) -> None:
+        name = type(self).__name__
+        if image.ndim != 4 or image.shape[1] != self.in_channels or min(image.shape[2:]) < 1:
+            raise ValueError(
+                f"{name} takes images of shape (batch, {self.in_channels}, height, width), "
+                f"at least 1x1, and got {tuple(image.shape)}"
+            )
+        if not image.is_floating_point():
+            raise TypeError(f"{name} takes normalised floating-point images, not {image.dtype}")
+
+    def train(self: Self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.freeze()
+        return self
+
+    def freeze(self) -> None:
+        """Constructors call this too: DDP and the optimizer are built before `train`."""
+        for part in self.frozen_parts():
+            part.requires_grad_(False)
+            if isinstance(part, nn.Module):
+                part.eval()
+
+
+def _to_float32(outputs: Any) -> Any:
+    return outputs.float() if isinstance(outputs, Tensor) else type(outputs)(map(_to_float32, outputs))

@@ -1,0 +1,1 @@
+"""Triton kernels and their launchers. Only ops/ imports these, and only when one runs."""

@@ -1,0 +1,1 @@
+"""Stateless functions: the plain PyTorch form, and the choice between it and a kernel."""
