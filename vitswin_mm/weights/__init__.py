@@ -1,0 +1,1 @@
+"""From the weights that people have to our state dict, and back."""
