@@ -20,3 +20,19 @@ def relative_error(actual, expected):
     expected = expected.detach().double()
     error = (actual.detach().to(expected) - expected).norm()
     return (error / expected.norm().clamp(min=1e-30)).item()
+
+
+def outputs_and_gradients(function, inputs, parameters=()):
+    """The outputs, then the gradients of the inputs and parameters for a fixed random loss."""
+    inputs = [x.detach().requires_grad_() for x in inputs]
+    outputs = function(*inputs)
+    outputs = [outputs] if isinstance(outputs, torch.Tensor) else list(outputs)
+    generator = torch.Generator().manual_seed(1)
+    # bfloat16 values, so that every dtype gets exactly the same loss.
+    seeds = [torch.randn(y.shape, generator=generator).bfloat16().to(y) for y in outputs]
+    return [*outputs, *torch.autograd.grad(outputs, [*inputs, *parameters], seeds)]
+
+
+def assert_all_close(actual, expected, tolerance):
+    errors = [relative_error(a, e) for a, e in zip(actual, expected, strict=True)]
+    assert all(error <= tolerance for error in errors), [f"{error:.1e}" for error in errors]

@@ -87,7 +87,7 @@ def mlp_residual(
         from ..kernels.branch import FusedMlp
 
         head, tail = _head_arguments(residual.pre_norm, fc1), _tail_arguments(fc2, residual)
-        return FusedMlp.apply(x, *head, dtype, *tail, torch.is_grad_enabled())
+        return FusedMlp.apply(x, *head, dtype, *tail)
     hidden, x = norm_linear(x, residual.pre_norm, fc1, backend)
     hidden = F.dropout(activation(hidden), dropout)
     return linear_residual(hidden, fc2, x, residual, dropout, backend)
@@ -117,4 +117,5 @@ def _head_arguments(norm: nn.Module | None, linear: nn.Module) -> tuple:
 
 
 def _tail_arguments(linear: nn.Module, residual: Residual) -> tuple:
-    return linear.weight, linear.bias, residual.gamma, residual.noise, residual.drop_rate
+    scales = (residual.gamma, residual.noise, residual.drop_rate)
+    return linear.weight, linear.bias, *scales, torch.is_grad_enabled()

@@ -1,0 +1,147 @@
+"""Autograd for the fused ends of a residual branch; `ops.branch` has their plain forms.
+
+A head is a norm and a Linear, a tail a Linear and the residual sum. An MLP is both in one node.
+The backward kernels recompute the norm's and GELU's outputs, so neither is kept.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from .launch import cdiv
+from .layer_norm import normalise, normalise_backward
+from .linear import EPILOGUE_TILES, GELU, GELU_GRAD, RESIDUAL, RESIDUAL_GRAD, product
+from .weight_gradient import linear_gradients
+
+
+class _Head(NamedTuple):
+    """What a head keeps for its backward pass."""
+
+    x: Tensor
+    norm_weight: Tensor
+    norm_bias: Tensor
+    weight: Tensor
+
+    def forward(self, eps: float, bias: Tensor | None, *epilogue: Any, **options: Any) -> Tensor:
+        normed = normalise(self.x, self.norm_weight, self.norm_bias, eps, self.weight.dtype)
+        return product(normed, self.weight, True, *epilogue, bias=bias, **options)
+
+    def backward(
+        self, out_grad: Tensor, skip_grad: Tensor | None, eps: float, needs: tuple[bool, ...]
+    ) -> tuple:
+        """The gradients of x, the norm's weight, bias and eps, and the weight and bias."""
+        normed_grad = product(out_grad, self.weight, False)
+        normed = torch.empty_like(normed_grad) if any(needs) else None
+        grads = normalise_backward(normed_grad, *self[:3], eps, skip_grad, normed)
+        del normed_grad
+        return *grads, None, *_parameter_grads(out_grad, normed, needs)
+
+
+class _Tail(NamedTuple):
+    """What a tail keeps for its backward pass."""
+
+    weight: Tensor
+    gamma: Tensor | None
+    noise: Tensor | None
+    unscaled: Tensor | None  # the branch before gamma, for gamma's gradient
+
+    @classmethod
+    def make(
+        cls, skip: Tensor, weight: Tensor, gamma: Tensor | None, noise: Tensor | None, trains: bool
+    ) -> "_Tail":
+        keeps = trains and gamma is not None
+        return cls(weight, gamma, noise, weight.new_empty(skip.shape) if keeps else None)
+
+    def forward(self, x: Tensor, skip: Tensor, bias: Tensor | None, drop_rate: float) -> Tensor:
+        dtype = torch.promote_types(skip.dtype, (x if self.gamma is None else self.gamma).dtype)
+        return product(
+            x, self.weight, True, RESIDUAL, dtype=dtype, bias=bias, other=skip,
+            gamma=self.gamma, noise=self.noise, drop_rate=drop_rate, side=self.unscaled,
+        )  # fmt: skip
+
+    def branch_grad(self, out_grad: Tensor, drop_rate: float) -> tuple[Tensor, Tensor | None]:
+        """The gradients of the Linear's output and of gamma."""
+        if self.gamma is None and self.noise is None:
+            return out_grad.to(self.weight.dtype), None
+        partials = None
+        if self.gamma is not None:
+            channels = out_grad.shape[-1]
+            blocks = cdiv(out_grad.numel() // channels, EPILOGUE_TILES.rows)
+            partials = out_grad.new_empty((blocks, channels), dtype=torch.float32)
+        grad = product(
+            out_grad, None, False, RESIDUAL_GRAD, dtype=self.weight.dtype, other=self.unscaled,
+            gamma=self.gamma, noise=self.noise, drop_rate=drop_rate, side=partials,
+        )  # fmt: skip
+        return grad, None if partials is None else partials.sum(0)
+
+
+def _parameter_grads(out_grad: Tensor, x: Tensor | None, needs: tuple[bool, ...]) -> tuple:
+    """`needs` says whether the weight and the bias train."""
+    return linear_gradients(out_grad, x, needs[1]) if x is not None and any(needs) else (None, None)
+
+
+class FusedNormLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, Tensor]:
+        x, norm_weight, norm_bias, ctx.eps, weight, bias, dtype = inputs
+        head = _Head(x.contiguous(), norm_weight, norm_bias, weight.to(dtype))
+        ctx.save_for_backward(*head)
+        ctx.set_materialize_grads(False)
+        return head.forward(ctx.eps, bias), x
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, out_grad: Tensor | None, skip_grad: Tensor | None) -> tuple:
+        if out_grad is None:
+            return skip_grad, *[None] * 6
+        head, needs = _Head(*ctx.saved_tensors), ctx.needs_input_grad[4:6]
+        return *head.backward(out_grad.contiguous(), skip_grad, ctx.eps, needs), None
+
+
+class FusedLinearResidual(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> Tensor:
+        x, skip, weight, bias, gamma, noise, ctx.drop_rate, trains = inputs
+        x = x.contiguous()
+        tail = _Tail.make(skip, weight.to(x.dtype), gamma, noise, trains)
+        ctx.save_for_backward(x if any(ctx.needs_input_grad[2:4]) else None, *tail)
+        return tail.forward(x, skip, bias, ctx.drop_rate)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, out_grad: Tensor) -> tuple:
+        x, *kept = ctx.saved_tensors
+        tail = _Tail(*kept)
+        grad, gamma_grad = tail.branch_grad(out_grad, ctx.drop_rate)
+        parameter_grads = _parameter_grads(grad, x, ctx.needs_input_grad[2:4])
+        x_grad = product(grad, tail.weight, False)
+        return x_grad, out_grad, *parameter_grads, gamma_grad, None, None, None
+
+
+class FusedMlp(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> Tensor:
+        x, norm_weight, norm_bias, ctx.eps, weight1, bias1, dtype = inputs[:7]
+        weight2, bias2, gamma, noise, ctx.drop_rate, trains = inputs[7:]
+        trains = trains and any(ctx.needs_input_grad)
+        head = _Head(x.contiguous(), norm_weight, norm_bias, weight1.to(dtype))
+        tail = _Tail.make(x, weight2.to(dtype), gamma, noise, trains)
+        hidden = x.new_empty((*x.shape[:-1], weight1.shape[0]), dtype=dtype) if trains else None
+        ctx.save_for_backward(hidden, *head, *tail)
+        activated = head.forward(ctx.eps, bias1, GELU, side=hidden)
+        return tail.forward(activated, head.x, bias2, ctx.drop_rate)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, out_grad: Tensor) -> tuple:
+        hidden, *kept = ctx.saved_tensors
+        head, tail, needs = _Head(*kept[:4]), _Tail(*kept[4:]), ctx.needs_input_grad
+        grad, gamma_grad = tail.branch_grad(out_grad, ctx.drop_rate)
+        activated = torch.empty_like(hidden)
+        hidden_grad = product(grad, tail.weight, False, GELU_GRAD, other=hidden, side=activated)
+        tail_grads = _parameter_grads(grad, activated, needs[7:9])
+        del grad, activated
+        head_grads = head.backward(hidden_grad, out_grad, ctx.eps, needs[4:6])
+        return *head_grads, None, *tail_grads, gamma_grad, None, None, None

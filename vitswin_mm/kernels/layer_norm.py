@@ -1,0 +1,173 @@
+"""LayerNorm: reads any precision, computes in fp32 and writes any precision, in one pass."""
+
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from .launch import Kernel, cdiv, multiprocessors, next_power_of_2
+
+
+@triton.jit
+def _tile(block, plane, channels, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    """A block of rows of one image: its offsets channels-last and channels-first, and mask."""
+    blocks_per_plane = tl.cdiv(plane, ROWS)
+    image_start = (block // blocks_per_plane).to(tl.int64) * plane * channels
+    row = (block % blocks_per_plane).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    column = tl.arange(0, COLUMNS)[None, :]
+    return (
+        image_start + row * channels + column,
+        image_start + column.to(tl.int64) * plane + row,
+        (row < plane) & (column < channels),
+    )
+
+
+@triton.jit
+def _standardise(x, mask, channels, eps):
+    x = x.to(tl.float32)
+    centred = tl.where(mask, x - (tl.sum(x, 1) / channels)[:, None], 0.0)
+    inverse_std = tl.rsqrt(tl.sum(centred * centred, 1) / channels + eps)[:, None]
+    return centred * inverse_std, inverse_std
+
+
+@triton.jit
+def _load_channels(vector, channels, COLUMNS: tl.constexpr):
+    column = tl.arange(0, COLUMNS)[None, :]
+    return tl.load(vector + column, column < channels, other=0.0).to(tl.float32)
+
+
+@Kernel
+def _normalise(
+    x, weight, bias, y,
+    plane: tl.int32, eps: tl.float32,
+    channels, ROWS: tl.constexpr, COLUMNS: tl.constexpr, CHANNELS_FIRST: tl.constexpr,
+):  # fmt: skip
+    offsets, transposed, mask = _tile(tl.program_id(0), plane, channels, ROWS, COLUMNS)
+    standard, _ = _standardise(tl.load(x + offsets, mask, other=0.0), mask, channels, eps)
+    result = standard * _load_channels(weight, channels, COLUMNS)
+    result += _load_channels(bias, channels, COLUMNS)
+    if CHANNELS_FIRST:
+        offsets = transposed
+    tl.store(y + offsets, result.to(y.dtype.element_ty), mask)
+
+
+@Kernel
+def _normalise_backward(
+    x, weight, bias, y_grad, skip_grad, x_grad, y, partials,
+    blocks: tl.int32, plane: tl.int32, eps: tl.float32,
+    channels, ROWS: tl.constexpr, COLUMNS: tl.constexpr, CHANNELS_FIRST: tl.constexpr,
+):  # fmt: skip
+    scale = _load_channels(weight, channels, COLUMNS)
+    weight_grad = tl.zeros((ROWS, COLUMNS), tl.float32)
+    bias_grad = tl.zeros((ROWS, COLUMNS), tl.float32)
+    for block in range(tl.program_id(0), blocks, tl.num_programs(0)):
+        offsets, transposed, mask = _tile(block, plane, channels, ROWS, COLUMNS)
+        source = tl.load(x + offsets, mask, other=0.0)
+        if CHANNELS_FIRST:
+            grad = tl.load(y_grad + transposed, mask, other=0.0).to(tl.float32)
+        else:
+            grad = tl.load(y_grad + offsets, mask, other=0.0).to(tl.float32)
+        if skip_grad is not None:
+            skipped = tl.load(skip_grad + offsets, mask, other=0.0)
+        standard, inverse_std = _standardise(source, mask, channels, eps)
+        weight_grad += grad * standard
+        bias_grad += grad
+        grad *= scale
+        along = (tl.sum(grad * standard, 1) / channels)[:, None]
+        result = (grad - standard * along - (tl.sum(grad, 1) / channels)[:, None]) * inverse_std
+        if skip_grad is not None:
+            result += skipped.to(tl.float32)
+        tl.store(x_grad + offsets, result.to(x_grad.dtype.element_ty), mask)
+        if y is not None:
+            again = standard * scale + _load_channels(bias, channels, COLUMNS)
+            tl.store(y + offsets, again.to(y.dtype.element_ty), mask)
+    column = tl.arange(0, COLUMNS)
+    partial = partials + tl.program_id(0) * 2 * channels + column
+    tl.store(partial, tl.sum(weight_grad, 0), column < channels)
+    tl.store(partial + channels, tl.sum(bias_grad, 0), column < channels)
+
+
+def schedule(columns: int, channels_first: bool, backward: bool) -> tuple[int, int, int]:
+    """Rows in a block, warps, and the backward pass's programs for each multiprocessor."""
+    if channels_first:
+        rows = max(4096 // columns, 8 if columns <= 2048 else 1)
+        return rows, min(max(rows * columns // 512, 8), 16), 2
+    rows = max((1024 if backward else 2048) // columns, 1)
+    return rows, 4 if columns <= 2048 else 8, 8 if columns <= 1024 else 4
+
+
+def _blocks(x: Tensor, rows: int, channels_first: bool) -> tuple[int, int]:
+    """The number of blocks, and the rows of a plane. Channels-last, the batch is one plane."""
+    images = x.shape[0] if channels_first else 1
+    plane = x.numel() // (images * x.shape[-1])
+    return images * cdiv(plane, rows), plane
+
+
+def normalise(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    eps: float,
+    dtype: torch.dtype,
+    channels_first: bool = False,
+) -> Tensor:
+    channels = x.shape[-1]
+    columns = next_power_of_2(channels)
+    rows, warps, _ = schedule(columns, channels_first, False)
+    blocks, plane = _blocks(x, rows, channels_first)
+    shape = (x.shape[0], channels, *x.shape[1:-1]) if channels_first else x.shape
+    y = x.new_empty(shape, dtype=dtype)
+    settings = (channels, rows, columns, channels_first)
+    _normalise((blocks, 1), (x, weight, bias, y), (plane, float(eps)), settings, warps)
+    return y
+
+
+def normalise_backward(
+    y_grad: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    eps: float,
+    skip_grad: Tensor | None = None,
+    y: Tensor | None = None,
+    channels_first: bool = False,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The gradients of x (plus `skip_grad`), weight and bias. Recomputes the output into `y`."""
+    channels = x.shape[-1]
+    columns = next_power_of_2(channels)
+    rows, warps, resident = schedule(columns, channels_first, True)
+    blocks, plane = _blocks(x, rows, channels_first)
+    programs = min(blocks, multiprocessors(x.device) * resident)
+    x_grad = x.new_empty(x.shape)
+    partials = x.new_empty((programs, 2, channels), dtype=torch.float32)
+    pointers = (x, weight, bias, y_grad, skip_grad, x_grad, y, partials)
+    settings = (channels, rows, columns, channels_first)
+    _normalise_backward((programs, 1), pointers, (blocks, plane, float(eps)), settings, warps)
+    weight_grad, bias_grad = partials.sum(0).unbind()
+    return x_grad, weight_grad, bias_grad
+
+
+class FusedLayerNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        eps: float,
+        dtype: torch.dtype,
+        channels_first: bool,
+    ) -> Tensor:
+        ctx.save_for_backward(x, weight, bias)
+        ctx.eps, ctx.channels_first = eps, channels_first
+        return normalise(x, weight, bias, eps, dtype, channels_first)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, y_grad: Tensor) -> tuple:
+        x, weight, bias = ctx.saved_tensors
+        grads = normalise_backward(y_grad, x, weight, bias, ctx.eps, None, None, ctx.channels_first)
+        return *grads, None, None, None
