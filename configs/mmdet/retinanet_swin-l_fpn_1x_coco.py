@@ -1,0 +1,7 @@
+_base_ = "retinanet_swin-t_fpn_1x_coco.py"
+
+pretrained = "hf://timm/swin_large_patch4_window7_224.ms_in22k"
+model = dict(
+    backbone=dict(arch="large", drop_path_rate=0.3, init_cfg=dict(checkpoint=pretrained)),
+    neck=dict(in_channels=[384, 768, 1536]),
+)

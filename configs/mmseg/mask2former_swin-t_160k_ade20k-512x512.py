@@ -1,0 +1,16 @@
+_base_ = "mmseg::mask2former/mask2former_swin-t_8xb2-160k_ade20k-512x512.py"
+
+custom_imports = dict(imports=["vitswin_mm"])
+pretrained = "hf://timm/swin_tiny_patch4_window7_224.ms_in1k"
+
+model = dict(
+    backbone=dict(
+        _delete_=True,
+        type="SwinBackbone",
+        arch="tiny",
+        autocast_dtype="bfloat16",  # The head and its matching stay in fp32.
+        drop_path_rate=0.3,
+        init_cfg=dict(type="Pretrained", checkpoint=pretrained),
+    ),
+)
+optim_wrapper = dict(constructor="MergedOptimWrapperConstructor", optimizer=dict(fused=True))
