@@ -4,8 +4,8 @@
 #   tools/build_mmcv.sh [OUTPUT_FOLDER]
 #   pip uninstall mmcv-lite && pip install OUTPUT_FOLDER/mmcv-*.whl
 #
-# PYTHON names the interpreter. CUDA operators are built where torch sees a GPU (or with
-# FORCE_CUDA=1), and need an nvcc that matches torch's CUDA version.
+# PYTHON names the interpreter, and MMCV another release, such as onedl-mmcv==2.3.6. CUDA operators
+# are built where torch sees a GPU (or with FORCE_CUDA=1), with an nvcc of torch's CUDA version.
 set -euo pipefail
 
 python=${PYTHON:-python}
@@ -13,9 +13,12 @@ output=${1:-dist}
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-"$python" -m pip download --no-deps --no-build-isolation --no-binary mmcv --dest "$work" mmcv==2.1.0
-tar -xzf "$work"/mmcv-2.1.0.tar.gz -C "$work"
-source=$work/mmcv-2.1.0
+"$python" -m pip install "setuptools>=77,<82"
+"$python" -m pip download --no-deps --no-build-isolation --no-binary :all: --dest "$work" \
+    "${MMCV:-mmcv==2.1.0}"
+source=$work/source
+mkdir "$source"
+tar -xzf "$work"/*.tar.gz -C "$source" --strip-components=1
 
 # mmcv asks for C++17, which newer torch headers reject. Unasked, torch adds the standard it needs.
 sed -i.orig "s/\['-std=c++17'\]/[]/" "$source/setup.py"

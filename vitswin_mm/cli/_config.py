@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import warnings
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -62,6 +63,7 @@ def find_config(name: str) -> Path:
 
 def load_config(args: argparse.Namespace) -> Config:
     package_folder("mmcv")
+    warnings.filterwarnings("ignore", "pkg_resources is deprecated")  # mmengine's use of it
     cfg = Config.fromfile(find_config(args.config))
     cfg.merge_from_dict(args.cfg_options)
     if "model" not in cfg:

@@ -39,7 +39,8 @@ def run(args: argparse.Namespace) -> None:
         # One call each, to name the label map after its image and to hold one at a time.
         for image in images:
             (prediction,) = segmentor.forward(next(segmentor.preprocess([str(image)])))
-            segmentor.visualize([str(image)], [prediction], img_out_dir=str(args.out_dir / "vis"))
+            pictures = str(args.out_dir / "vis")
+            segmentor.visualize([str(image)], [prediction], img_out_dir=pictures, opacity=0.5)
             labels = prediction.pred_sem_seg.data[0].cpu().numpy()
             labels = labels.astype("uint8" if labels.max() < 256 else "uint16")
             Image.fromarray(labels).save(args.out_dir / "preds" / f"{image.stem}.png")

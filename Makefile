@@ -1,0 +1,46 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+# The tests that exercise mmcv, mmdet and mmseg rather than the backbones alone.
+STACK_TESTS = tests/compat tests/engine tests/cli tests/integration
+
+.PHONY: demo test lint test-compiled-mmcv test-onedl
+
+demo: $(VENV)/.has-all
+	$(BIN)/python tools/demo/run.py
+
+test: $(VENV)/.has-test
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 $(PYTEST_ARGS)
+
+lint: $(VENV)/.has-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The two targets below put another stack in front of the one in $(VENV), which stays as it is.
+test-compiled-mmcv: build/compiled-mmcv
+	PYTHONPATH=$(abspath $<) $(MAKE) test PYTEST_ARGS="$(STACK_TESTS)"
+
+test-onedl: build/onedl
+	PYTHONPATH=$(abspath $<) $(MAKE) test PYTEST_ARGS="$(STACK_TESTS)"
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-all: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install --editable ".[all]"
+	touch $@
+
+$(VENV)/.has-test: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install --editable ".[all,test]"
+	touch $@
+
+build/compiled-mmcv: | $(VENV)/.has-test
+	PYTHON=$(BIN)/python tools/build_mmcv.sh build/wheels
+	$(BIN)/python -m pip install --no-deps --target $@ build/wheels/mmcv-*.whl
+
+build/onedl: | $(VENV)/.has-test
+	PYTHON=$(BIN)/python MMCV=onedl-mmcv==2.3.6 tools/build_mmcv.sh build/wheels
+	$(BIN)/python -m pip install --no-deps --target $@ build/wheels/onedl_mmcv-*.whl \
+		onedl-mmengine==0.10.12 onedl-mmdetection==3.5.1 onedl-mmsegmentation==1.4.2
