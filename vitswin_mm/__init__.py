@@ -7,3 +7,4 @@ __version__ = "0.1.0"
 
 from . import compat, engine  # noqa: F401
 from .backbones import *  # noqa: F403
+from .necks import *  # noqa: F403

@@ -34,6 +34,7 @@ class Block(nn.Module):
         layer_scale: float | None = None,
         post_norm: bool = False,
         with_cp: bool = False,
+        drops_attention: bool = True,
     ) -> None:
         super().__init__()
         # Optimizer state resumes by position, so this order is stock's.
@@ -46,6 +47,7 @@ class Block(nn.Module):
         self.drop_path_rate = drop_path_rate
         self.post_norm = post_norm
         self.with_cp = with_cp
+        self.drops_attention = drops_attention  # mmseg's ViT drops only the MLP
 
     def forward(self, x: Tensor, *context: Any) -> Tensor:
         if self.with_cp and torch.is_grad_enabled():
@@ -54,11 +56,13 @@ class Block(nn.Module):
         return self._branches(x, *context)
 
     def _branches(self, x: Tensor, *context: Any) -> Tensor:
-        x = self.attn(x, self._residual(x, self.norm1, self.ls1), *context)
+        x = self.attn(x, self._residual(x, self.norm1, self.ls1, self.drops_attention), *context)
         return self.mlp(x, self._residual(x, self.norm2, self.ls2))
 
-    def _residual(self, x: Tensor, norm: nn.Module, scale: LayerScale | None) -> Residual:
-        drops = self.training and self.drop_path_rate > 0
+    def _residual(
+        self, x: Tensor, norm: nn.Module, scale: LayerScale | None, drops: bool = True
+    ) -> Residual:
+        drops = drops and self.training and self.drop_path_rate > 0
         return Residual(
             pre_norm=None if self.post_norm else norm,
             post_norm=norm if self.post_norm else None,

@@ -5,7 +5,10 @@ from typing import Any
 from torch import nn
 
 from ..ops.backend import Backend
+from .activations import QuickGELU, SwiGLU
 from .norm import LayerNorm
+
+ACTIVATIONS = {nn.GELU: nn.GELU, "GELU": nn.GELU, "QuickGELU": QuickGELU, "SwiGLU": SwiGLU}
 
 
 def build_norm(cfg: dict[str, Any], channels: int, backend: Backend = "auto") -> nn.Module:
@@ -20,8 +23,8 @@ def build_norm(cfg: dict[str, Any], channels: int, backend: Backend = "auto") ->
 
 def build_activation(cfg: dict[str, Any]) -> nn.Module:
     options = dict(cfg)
-    if options.pop("type", None) in ("GELU", nn.GELU):
-        return nn.GELU(**options)
+    if (kind := options.pop("type", None)) in ACTIVATIONS:
+        return ACTIVATIONS[kind](**options)
     from mmcv.cnn import build_activation_layer
 
     return build_activation_layer(cfg)

@@ -1,0 +1,24 @@
+"""Cutting a map into unshifted windows, and joining them again."""
+
+import torch
+from torch import Tensor
+
+
+def split_windows(x: Tensor, padding: Tensor, window: int) -> Tensor:
+    """(B, H, W, C) to (B * windows, window, window, C), filled up with the token `padding`."""
+    batch, height, width, channels = x.shape
+    rows, columns = (height + window - 1) // window, (width + window - 1) // window
+    padding = padding.to(x.dtype)
+    x = torch.cat([x, padding.expand(batch, height, columns * window - width, channels)], 2)
+    # The second copy also reorders: a strip of one window's width is a run of whole windows.
+    strips = x.unflatten(2, (columns, window)).transpose(1, 2)
+    below = padding.expand(batch, columns, rows * window - height, window, channels)
+    return torch.cat([strips, below], 2).reshape(batch * columns * rows, window, window, channels)
+
+
+def join_windows(windows: Tensor, batch: int, height: int, width: int) -> Tensor:
+    """The inverse of `split_windows`, without the padding."""
+    _, window, _, channels = windows.shape
+    rows, columns = (height + window - 1) // window, (width + window - 1) // window
+    strips = windows.reshape(batch, columns, rows * window, window, channels)
+    return strips.transpose(1, 2).flatten(2, 3)[:, :height, :width].contiguous()
