@@ -8,7 +8,7 @@ with its bias in registers. The window's other side comes as a `MAIN` tile and a
 import triton.language as tl
 
 from .launch import Kernel
-from .window_tiles import load_bias, load_head, locate, score, store_head
+from .window_tiles import kind_span, load_bias, load_head, locate, own_run, place, score, store_head
 
 
 @Kernel
@@ -27,46 +27,55 @@ def attend(
     padding += head * HEAD_SIZE
     own = tl.program_id(0) % BLOCKS * OWN + tl.arange(0, OWN)
     main = tl.arange(0, MAIN)
-    main_bias = load_bias(table + head, own[:, None], main[None, :], heads, WINDOW)
     if TAIL > 0:
         tail = MAIN + tl.arange(0, TAIL)
-        tail_bias = load_bias(table + head, own[:, None], tail[None, :], heads, WINDOW)
+    table += head
 
-    for window in range(tl.program_id(1), windows, tl.num_programs(1)):
-        row, inside, region = locate(window, own, batch, height, width, shift, WINDOW)
-        query = load_head(qkv + row * (3 * channels), inside, HEAD_SIZE, HEAD_TILE)
-
-        main_row, main_inside, main_region = locate(
-            window, main, batch, height, width, shift, WINDOW
-        )
-        main_start = tl.where(main_inside, qkv + main_row * (3 * channels), padding)
-        key = load_head(main_start + channels, main < TOKENS, HEAD_SIZE, HEAD_TILE)
-        main_scores = score(query, key, main_bias, region, main_region, scale, PRECISION)
-        peak = tl.max(main_scores, 1)
+    run_first, run_last, first_kind, last_kind = own_run(
+        windows, batch, height, width, shift, WINDOW
+    )
+    for kind in range(first_kind, last_kind + 1):
+        kind_start, kind_end = kind_span(kind, batch, height, width, shift, WINDOW)
+        main_bias = load_bias(table, own, main, False, kind, shift, heads, WINDOW)
         if TAIL > 0:
-            tail_row, tail_inside, tail_region = locate(
-                window, tail, batch, height, width, shift, WINDOW
-            )
-            tail_start = tl.where(tail_inside, qkv + tail_row * (3 * channels), padding)
-            tail_key = load_head(tail_start + channels, tail < TOKENS, HEAD_SIZE, HEAD_TILE)
-            tail_scores = score(query, tail_key, tail_bias, region, tail_region, scale, PRECISION)
-            peak = tl.maximum(peak, tl.max(tail_scores, 1))
+            tail_bias = load_bias(table, own, tail, False, kind, shift, heads, WINDOW)
+        for window in range(tl.maximum(run_first, kind_start), tl.minimum(run_last + 1, kind_end)):
+            image, top, left = place(kind, window - kind_start, height, width, shift, WINDOW)
+            row, inside, _ = locate(image, top, left, own, batch, height, width, WINDOW)
+            query = load_head(qkv + row * (3 * channels), inside, HEAD_SIZE, HEAD_TILE)
 
-        weights = tl.exp2(main_scores - peak[:, None])
-        total = tl.sum(weights, 1)
-        value = load_head(main_start + 2 * channels, main < TOKENS, HEAD_SIZE, HEAD_TILE)
-        attended = tl.dot(weights.to(value.dtype), value, input_precision=PRECISION)
-        if TAIL > 0:
-            tail_weights = tl.exp2(tail_scores - peak[:, None])
-            total += tl.sum(tail_weights, 1)
-            tail_value = load_head(tail_start + 2 * channels, tail < TOKENS, HEAD_SIZE, HEAD_TILE)
-            attended = tl.dot(
-                tail_weights.to(value.dtype), tail_value, attended, input_precision=PRECISION
-            )
+            main_row, main_inside, _ = locate(image, top, left, main, batch, height, width, WINDOW)
+            main_start = tl.where(main_inside, qkv + main_row * (3 * channels), padding)
+            key = load_head(main_start + channels, main < TOKENS, HEAD_SIZE, HEAD_TILE)
+            main_scores = score(query, key, main_bias, scale, PRECISION)
+            peak = tl.max(main_scores, 1)
+            if TAIL > 0:
+                tail_row, tail_inside, _ = locate(
+                    image, top, left, tail, batch, height, width, WINDOW
+                )
+                tail_start = tl.where(tail_inside, qkv + tail_row * (3 * channels), padding)
+                tail_key = load_head(tail_start + channels, tail < TOKENS, HEAD_SIZE, HEAD_TILE)
+                tail_scores = score(query, tail_key, tail_bias, scale, PRECISION)
+                peak = tl.maximum(peak, tl.max(tail_scores, 1))
 
-        attended *= (1 / total)[:, None]
-        store_head(out + row * channels + head * HEAD_SIZE, attended, inside, HEAD_SIZE, HEAD_TILE)
-        if log_sums is not None:
+            weights = tl.exp2(main_scores - peak[:, None])
+            total = tl.sum(weights, 1)
+            value = load_head(main_start + 2 * channels, main < TOKENS, HEAD_SIZE, HEAD_TILE)
+            attended = tl.dot(weights.to(value.dtype), value, input_precision=PRECISION)
+            if TAIL > 0:
+                tail_weights = tl.exp2(tail_scores - peak[:, None])
+                total += tl.sum(tail_weights, 1)
+                tail_value = load_head(
+                    tail_start + 2 * channels, tail < TOKENS, HEAD_SIZE, HEAD_TILE
+                )
+                attended = tl.dot(
+                    tail_weights.to(value.dtype), tail_value, attended, input_precision=PRECISION
+                )
+
+            attended *= (1 / total)[:, None]
+            store_head(
+                out + row * channels + head * HEAD_SIZE, attended, inside, HEAD_SIZE, HEAD_TILE
+            )
             statistic = (window * heads + head).to(tl.int64) * TOKENS + own
             tl.store(log_sums + statistic, peak + tl.log2(total), own < TOKENS)
 
@@ -98,85 +107,93 @@ def attend_backward(
     own = tl.program_id(0) % BLOCKS * OWN + tl.arange(0, OWN)
     present = own < TOKENS
     main = tl.arange(0, MAIN)
-    if BY_KEYS:
-        main_bias = load_bias(table + head, main[None, :], own[:, None], heads, WINDOW)
-    else:
-        main_bias = load_bias(table + head, own[:, None], main[None, :], heads, WINDOW)
     main_bias_grad = tl.zeros((OWN, MAIN), tl.float32)
     if TAIL > 0:
         tail = MAIN + tl.arange(0, TAIL)
-        if BY_KEYS:
-            tail_bias = load_bias(table + head, tail[None, :], own[:, None], heads, WINDOW)
-        else:
-            tail_bias = load_bias(table + head, own[:, None], tail[None, :], heads, WINDOW)
         tail_bias_grad = tl.zeros((OWN, TAIL), tl.float32)
+    table += head
 
-    for window in range(tl.program_id(1), windows, tl.num_programs(1)):
-        statistics = (window * heads + head).to(tl.int64) * TOKENS
-        row, inside, region = locate(window, own, batch, height, width, shift, WINDOW)
-        if BY_KEYS:
-            start = tl.where(inside, qkv + row * (3 * channels), padding)
-            own_first = load_head(start + channels, present, HEAD_SIZE, HEAD_TILE)
-            own_second = load_head(start + 2 * channels, present, HEAD_SIZE, HEAD_TILE)
-        else:
-            own_first = load_head(qkv + row * (3 * channels), inside, HEAD_SIZE, HEAD_TILE)
-            own_second = load_head(out_grad + row * channels, inside, HEAD_SIZE, HEAD_TILE)
-            log_sum = tl.load(log_sums + statistics + own, present, other=0.0)[:, None]
-            if not WHOLE:
-                start = out + row * channels + head * HEAD_SIZE
-                attended = load_head(start, inside, HEAD_SIZE, HEAD_TILE)
-                own_delta = tl.sum(attended.to(tl.float32) * own_second.to(tl.float32), 1)
-                tl.store(deltas + statistics + own, own_delta, present)
-                delta = own_delta[:, None]
-        first_grad = tl.zeros((OWN, HEAD_TILE), tl.float32)
-        second_grad = tl.zeros((OWN, HEAD_TILE), tl.float32)
-
-        for is_tail in tl.static_range(1 + (TAIL > 0)):
-            if is_tail:
-                other, bias = tail, tail_bias
-            else:
-                other, bias = main, main_bias
-            other_row, other_inside, other_region = locate(
-                window, other, batch, height, width, shift, WINDOW
-            )
-            other_start = qkv + other_row * (3 * channels)
+    run_first, run_last, first_kind, last_kind = own_run(
+        windows, batch, height, width, shift, WINDOW
+    )
+    for kind in range(first_kind, last_kind + 1):
+        kind_start, kind_end = kind_span(kind, batch, height, width, shift, WINDOW)
+        main_bias = load_bias(table, own, main, BY_KEYS, kind, shift, heads, WINDOW)
+        if TAIL > 0:
+            tail_bias = load_bias(table, own, tail, BY_KEYS, kind, shift, heads, WINDOW)
+        for window in range(tl.maximum(run_first, kind_start), tl.minimum(run_last + 1, kind_end)):
+            image, top, left = place(kind, window - kind_start, height, width, shift, WINDOW)
+            statistics = (window * heads + head).to(tl.int64) * TOKENS
+            row, inside, grad_row = locate(image, top, left, own, batch, height, width, WINDOW)
             if BY_KEYS:
-                first = load_head(other_start, other_inside, HEAD_SIZE, HEAD_TILE)
-                other_start = out_grad + other_row * channels
-                second = load_head(other_start, other_inside, HEAD_SIZE, HEAD_TILE)
-                log_sum = tl.load(log_sums + statistics + other, other < TOKENS, other=0.0)[None, :]
-                delta = tl.load(deltas + statistics + other, other < TOKENS, other=0.0)[None, :]
+                start = tl.where(inside, qkv + row * (3 * channels), padding)
+                own_first = load_head(start + channels, present, HEAD_SIZE, HEAD_TILE)
+                own_second = load_head(start + 2 * channels, present, HEAD_SIZE, HEAD_TILE)
             else:
-                other_start = tl.where(other_inside, other_start, padding)
-                first = load_head(other_start + channels, other < TOKENS, HEAD_SIZE, HEAD_TILE)
-                second = load_head(other_start + 2 * channels, other < TOKENS, HEAD_SIZE, HEAD_TILE)
+                own_first = load_head(qkv + row * (3 * channels), inside, HEAD_SIZE, HEAD_TILE)
+                own_second = load_head(out_grad + row * channels, inside, HEAD_SIZE, HEAD_TILE)
+                log_sum = tl.load(log_sums + statistics + own, present, other=0.0)[:, None]
+                if not WHOLE:
+                    start = out + row * channels + head * HEAD_SIZE
+                    attended = load_head(start, inside, HEAD_SIZE, HEAD_TILE)
+                    own_delta = tl.sum(attended.to(tl.float32) * own_second.to(tl.float32), 1)
+                    tl.store(deltas + statistics + own, own_delta, present)
+                    delta = own_delta[:, None]
+            first_grad = tl.zeros((OWN, HEAD_TILE), tl.float32)
+            second_grad = tl.zeros((OWN, HEAD_TILE), tl.float32)
 
-            scores = score(own_first, first, bias, region, other_region, scale, PRECISION)
-            weights = tl.exp2(scores - log_sum)
-            weight_grads = tl.dot(own_second, tl.trans(second), input_precision=PRECISION)
-            if WHOLE:
-                delta = tl.sum(weights * weight_grads, 1)[:, None]
-            score_grads = weights * (weight_grads - delta)
-            if not BY_KEYS:
+            for is_tail in tl.static_range(1 + (TAIL > 0)):
                 if is_tail:
-                    tail_bias_grad += score_grads
+                    other, bias = tail, tail_bias
                 else:
-                    main_bias_grad += score_grads
-            score_grads = score_grads.to(first.dtype)
-            weights = weights.to(first.dtype)
-            first_grad = tl.dot(score_grads, first, first_grad, input_precision=PRECISION)
-            if BY_KEYS:
-                second_grad = tl.dot(weights, second, second_grad, input_precision=PRECISION)
+                    other, bias = main, main_bias
+                other_row, other_inside, _ = locate(
+                    image, top, left, other, batch, height, width, WINDOW
+                )
+                other_start = qkv + other_row * (3 * channels)
+                if BY_KEYS:
+                    first = load_head(other_start, other_inside, HEAD_SIZE, HEAD_TILE)
+                    other_start = out_grad + other_row * channels
+                    second = load_head(other_start, other_inside, HEAD_SIZE, HEAD_TILE)
+                    log_sum = tl.load(log_sums + statistics + other, other < TOKENS, other=0.0)[
+                        None, :
+                    ]
+                    delta = tl.load(deltas + statistics + other, other < TOKENS, other=0.0)[None, :]
+                else:
+                    other_start = tl.where(other_inside, other_start, padding)
+                    first = load_head(other_start + channels, other < TOKENS, HEAD_SIZE, HEAD_TILE)
+                    second = load_head(
+                        other_start + 2 * channels, other < TOKENS, HEAD_SIZE, HEAD_TILE
+                    )
 
-        # Padded tokens have rows of their own here, which the host sums into one gradient.
-        target = qkv_grad + row * (3 * channels)
-        store_head(target + BY_KEYS * channels, first_grad * scale, present, HEAD_SIZE, HEAD_TILE)
-        if WHOLE:
-            key_grad = tl.dot(tl.trans(score_grads), own_first, input_precision=PRECISION)
-            store_head(target + channels, key_grad * scale, present, HEAD_SIZE, HEAD_TILE)
-            second_grad = tl.dot(tl.trans(weights), own_second, input_precision=PRECISION)
-        if WHOLE or BY_KEYS:
-            store_head(target + 2 * channels, second_grad, present, HEAD_SIZE, HEAD_TILE)
+                scores = score(own_first, first, bias, scale, PRECISION)
+                weights = tl.exp2(scores - log_sum)
+                weight_grads = tl.dot(own_second, tl.trans(second), input_precision=PRECISION)
+                if WHOLE:
+                    delta = tl.sum(weights * weight_grads, 1)[:, None]
+                score_grads = weights * (weight_grads - delta)
+                if not BY_KEYS:
+                    if is_tail:
+                        tail_bias_grad += score_grads
+                    else:
+                        main_bias_grad += score_grads
+                score_grads = score_grads.to(first.dtype)
+                weights = weights.to(first.dtype)
+                first_grad = tl.dot(score_grads, first, first_grad, input_precision=PRECISION)
+                if BY_KEYS:
+                    second_grad = tl.dot(weights, second, second_grad, input_precision=PRECISION)
+
+            # Padded tokens have rows of their own here, which the host sums into one gradient.
+            target = qkv_grad + grad_row.to(tl.int64) * (3 * channels)
+            store_head(
+                target + BY_KEYS * channels, first_grad * scale, present, HEAD_SIZE, HEAD_TILE
+            )
+            if WHOLE:
+                key_grad = tl.dot(tl.trans(score_grads), own_first, input_precision=PRECISION)
+                store_head(target + channels, key_grad * scale, present, HEAD_SIZE, HEAD_TILE)
+                second_grad = tl.dot(tl.trans(weights), own_second, input_precision=PRECISION)
+            if WHOLE or BY_KEYS:
+                store_head(target + 2 * channels, second_grad, present, HEAD_SIZE, HEAD_TILE)
 
     if not BY_KEYS:
         run = (tl.program_id(1) * heads + head).to(tl.int64)

@@ -1,36 +1,81 @@
-"""Device functions that find and load the tokens of a shifted window, by index arithmetic."""
+"""Device functions that find and load the tokens of a shifted window, by index arithmetic.
+
+Windows come in four kinds: 0 inside, 1 wrapped in x, 2 wrapped in y, 3 in both. A kind has one
+shift mask, so windows are numbered kind by kind and the mask becomes part of the bias.
+"""
 
 import triton
 import triton.language as tl
 
 LOG2_E = tl.constexpr(1.4426950408889634)  # scores are kept in base 2, for exp2
-SHIFT_MASK = tl.constexpr(-100.0 * 1.4426950408889634)
+SHIFT_MASK = tl.constexpr(-100.0)
 ABSENT = tl.constexpr(-1e30)  # the score of a tile's slots past the window's last token
 
 
 @triton.jit
-def locate(window, token, batch, height, width, shift, WINDOW: tl.constexpr):
-    """Each token's row, whether it lies in the image, and its region.
-
-    Rows count the image's tokens in order, and then the padding's. Two tokens attend to each
-    other when they are in the same region: they agree on which axes wrapped around.
-    """
+def kind_grid(kind, height, width, shift, WINDOW: tl.constexpr):
+    """The rectangle of an image's windows that are of one kind: top, left, rows, columns."""
     down, across = (height + WINDOW - 1) // WINDOW, (width + WINDOW - 1) // WINDOW
-    padded_height, padded_width = down * WINDOW, across * WINDOW
-    line = window // across
-    image = line // down
-    y = (line - image * down) * WINDOW + shift + token // WINDOW
-    x = (window - line * across) * WINDOW + shift + token % WINDOW
-    y_wraps, x_wraps = y >= padded_height, x >= padded_width
-    y = tl.where(y_wraps, y - padded_height, y)
-    x = tl.where(x_wraps, x - padded_width, x)
-    inside = (y < height) & (x < width) & (token < WINDOW * WINDOW)
+    edge = tl.minimum(shift, 1)
+    y_wraps, x_wraps = kind // 2, kind % 2
+    return (
+        y_wraps * (down - edge),
+        x_wraps * (across - edge),
+        tl.where(y_wraps == 1, edge, down - edge),
+        tl.where(x_wraps == 1, edge, across - edge),
+    )
 
+
+@triton.jit
+def own_run(windows, batch, height, width, shift, WINDOW: tl.constexpr):
+    """This program's first and last window, and the kinds of the two."""
+    length = tl.cdiv(windows, tl.num_programs(1))
+    first = tl.program_id(1) * length
+    last = tl.minimum(first + length, windows) - 1
+    end, first_kind, last_kind = 0, 0, 0
+    for kind in tl.static_range(3):
+        _, _, rows, columns = kind_grid(kind, height, width, shift, WINDOW)
+        end += batch * rows * columns
+        first_kind += (first >= end).to(tl.int32)
+        last_kind += (last >= end).to(tl.int32)
+    return first, last, first_kind, last_kind
+
+
+@triton.jit
+def kind_span(kind, batch, height, width, shift, WINDOW: tl.constexpr):
+    """The number of the first window of a kind, and of the first one past it."""
+    top, left, rows, columns = kind_grid(kind, height, width, shift, WINDOW)
+    start = batch * (top * ((width + WINDOW - 1) // WINDOW) + left * rows)
+    return start, start + batch * rows * columns
+
+
+@triton.jit
+def place(kind, index, height, width, shift, WINDOW: tl.constexpr):
+    """The image of a kind's `index`-th window, and its corner before wrapping."""
+    top, left, rows, columns = kind_grid(kind, height, width, shift, WINDOW)
+    line = index // columns
+    image = line // rows
+    y = (top + line - image * rows) * WINDOW + shift
+    return image, y, (left + index - line * columns) * WINDOW + shift
+
+
+@triton.jit
+def locate(image, top, left, token, batch, height, width, WINDOW: tl.constexpr):
+    """Each token's row in the images, whether it lies there, and its row in the gradient.
+
+    The gradient has rows for the padding too, after those of the images.
+    """
+    padded_height = (height + WINDOW - 1) // WINDOW * WINDOW
+    padded_width = (width + WINDOW - 1) // WINDOW * WINDOW
+    y, x = top + token // WINDOW, left + token % WINDOW
+    y = tl.where(y >= padded_height, y - padded_height, y)
+    x = tl.where(x >= padded_width, x - padded_width, x)
+    inside = (y < height) & (x < width) & (token < WINDOW * WINDOW)
     margin = padded_width - width
     slot = tl.where(y < height, y * margin + x - width, y * padded_width + x - height * width)
     padding_row = batch * height * width + image * (padded_height * padded_width - height * width)
-    row = tl.where(inside, (image * height + y) * width + x, padding_row + slot)
-    return row.to(tl.int64), inside, y_wraps.to(tl.int32) * 2 + x_wraps.to(tl.int32)
+    image_row = (image * height + y) * width + x
+    return image_row.to(tl.int64), inside, tl.where(inside, image_row, padding_row + slot)
 
 
 @triton.jit
@@ -53,19 +98,26 @@ def store_head(start, tile, present, HEAD_SIZE: tl.constexpr, HEAD_TILE: tl.cons
 
 
 @triton.jit
-def load_bias(table, query, key, heads, WINDOW: tl.constexpr):
-    """The bias, in base 2, between tokens that broadcast against each other."""
-    span: tl.constexpr = 2 * WINDOW - 1
-    query_code = query // WINDOW * span + query % WINDOW
-    key_code = key // WINDOW * span + key % WINDOW
-    entry = query_code - key_code + 2 * WINDOW * (WINDOW - 1)
+def load_bias(table, own, other, BY_KEYS: tl.constexpr, kind, shift, heads, WINDOW: tl.constexpr):
+    """(own tokens, other tokens): the bias and the shift mask, in base 2."""
+    # Adds zero. It stops the compiler from hoisting a tile of indices out of the loop over kinds,
+    # where they would take the registers that the loop over windows needs.
+    own, other = own + shift // WINDOW * kind, other + shift // WINDOW * kind
+    if BY_KEYS:
+        query, key = other[None, :], own[:, None]
+    else:
+        query, key = own[:, None], other[None, :]
+    query_y, query_x, key_y, key_x = query // WINDOW, query % WINDOW, key // WINDOW, key % WINDOW
+    entry = (query_y - key_y + WINDOW - 1) * (2 * WINDOW - 1) + query_x - key_x + WINDOW - 1
     present = (query < WINDOW * WINDOW) & (key < WINDOW * WINDOW)
     bias = tl.load(table + entry * heads, present, other=0.0).to(tl.float32)
-    return tl.where(present, bias * LOG2_E, ABSENT)
+    # Two tokens attend to each other when they are on the same side of both seams.
+    y_seam, x_seam = WINDOW - kind // 2 * shift, WINDOW - kind % 2 * shift
+    apart = ((query_y < y_seam) != (key_y < y_seam)) | ((query_x < x_seam) != (key_x < x_seam))
+    return tl.where(present, tl.where(apart, bias + SHIFT_MASK, bias) * LOG2_E, ABSENT)
 
 
 @triton.jit
-def score(own, other, bias, own_region, other_region, scale, PRECISION: tl.constexpr):
-    """(own tokens, other tokens): the biased and masked logits, in base 2."""
-    logits = tl.dot(own, tl.trans(other), input_precision=PRECISION) * (scale * LOG2_E) + bias
-    return tl.where(own_region[:, None] == other_region[None, :], logits, logits + SHIFT_MASK)
+def score(own, other, bias, scale, PRECISION: tl.constexpr):
+    """(own tokens, other tokens): the logits, in base 2."""
+    return tl.dot(own, tl.trans(other), input_precision=PRECISION) * (scale * LOG2_E) + bias

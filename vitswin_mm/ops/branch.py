@@ -60,7 +60,11 @@ def linear_residual(
 ) -> Tensor:
     """`residual.add(skip, dropout(linear(x)))`."""
     dtype = compute_dtype(x)
-    if use_fusion(backend, x, dtype) and x.dtype == dtype and _folds_tail(linear, residual, dropout):
+    if (
+        use_fusion(backend, x, dtype)
+        and x.dtype == dtype
+        and _folds_tail(linear, residual, dropout)
+    ):
         from ..kernels.branch import FusedLinearResidual
 
         return FusedLinearResidual.apply(x, skip, *_tail_arguments(linear, residual))
