@@ -5,12 +5,16 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map
 
-from ..ops.backend import BACKENDS, Backend
+from ..ops.backend import BACKENDS, Backend, compute_dtype, use_kernel
+from ..ops.patches import is_traced
 from .arguments import require_choice
 from .pretrained import PretrainedModule
+from .replay import Replayer
 
 AUTOCAST_DTYPES = {"bfloat16": torch.bfloat16, "float16": torch.float16}
+MAX_PIXELS = 2**30  # the kernels count tokens, padding included, in 32 bits
 Self = TypeVar("Self", bound="Backbone")
 
 
@@ -27,6 +31,7 @@ class Backbone(PretrainedModule):
         backend: Backend,
         autocast_dtype: str | None,
         channels_last: bool,
+        cuda_graphs: bool,
         pretrained: str | None,
         init_cfg: Any,
     ) -> None:
@@ -37,6 +42,8 @@ class Backbone(PretrainedModule):
         self.backend = backend
         self.autocast_dtype = autocast_dtype
         self.channels_last = channels_last
+        self.cuda_graphs = cuda_graphs
+        self._replayer = Replayer()
 
     def extract(self, image: Tensor) -> tuple[Any, ...]:
         """The outputs for a checked (B, C, H, W) batch."""
@@ -52,9 +59,19 @@ class Backbone(PretrainedModule):
     def forward(self, image: Tensor) -> tuple[Any, ...]:
         self._check_input(image)
         if self.autocast_dtype is None or not image.is_cuda:
-            return self.extract(image)
+            return self._run(image)
         with torch.autocast("cuda", AUTOCAST_DTYPES[self.autocast_dtype]):
-            return _to_float32(self.extract(image))
+            return tree_map(lambda output: output.float(), self._run(image))
+
+    def _run(self, image: Tensor) -> tuple[Any, ...]:
+        is_eager_gpu = self.cuda_graphs and image.is_cuda and not is_traced()
+        if is_eager_gpu and use_kernel(self.backend, image, compute_dtype(image)):
+            return self._replayer(self, self.extract, image, self.num_blocks)
+        return self.extract(image)
+
+    def _apply(self: Self, *args: Any, **kwargs: Any) -> Self:
+        self._replayer = Replayer()  # moving the model frees the recordings' memory
+        return super()._apply(*args, **kwargs)
 
     def _check_input(self, image: Tensor) -> None:
         name = type(self).__name__
@@ -62,6 +79,11 @@ class Backbone(PretrainedModule):
             raise ValueError(
                 f"{name} takes images of shape (batch, {self.in_channels}, height, width), "
                 f"at least 1x1, and got {tuple(image.shape)}"
+            )
+        if not is_traced() and image.shape[0] * image.shape[2] * image.shape[3] > MAX_PIXELS:
+            raise ValueError(
+                f"a batch of shape {tuple(image.shape)} is too large for {name}, which takes "
+                f"up to {MAX_PIXELS:,} pixels in a call"
             )
         if not image.is_floating_point():
             raise TypeError(f"{name} takes normalised floating-point images, not {image.dtype}")
@@ -77,7 +99,3 @@ class Backbone(PretrainedModule):
             part.requires_grad_(False)
             if isinstance(part, nn.Module):
                 part.eval()
-
-
-def _to_float32(outputs: Any) -> Any:
-    return outputs.float() if isinstance(outputs, Tensor) else type(outputs)(map(_to_float32, outputs))

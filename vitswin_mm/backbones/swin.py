@@ -50,6 +50,7 @@ class SwinBackbone(Backbone):
         autocast_dtype: 'bfloat16' or 'float16' runs the backbone alone in that precision on
             CUDA, and hands fp32 maps on.
         channels_last: return the maps in channels-last memory format.
+        cuda_graphs: replay small inputs of a repeating size from CUDA graphs.
     """
 
     def __init__(
@@ -85,8 +86,11 @@ class SwinBackbone(Backbone):
         backend: Backend = "auto",
         autocast_dtype: str | None = None,
         channels_last: bool = False,
+        cuda_graphs: bool = True,
     ) -> None:
-        super().__init__(in_channels, backend, autocast_dtype, channels_last, pretrained, init_cfg)
+        super().__init__(
+            in_channels, backend, autocast_dtype, channels_last, cuda_graphs, pretrained, init_cfg
+        )
         require_choice("arch", arch.lower(), _SIZES_BY_NAME)
         require_choice("version", version, (1, 2))
         require_rates(

@@ -57,7 +57,7 @@ class ViTBackbone(Backbone):
         mlp_channels: the MLP's hidden width, in place of `mlp_ratio`.
         proj_bias: a bias on attention's output. mmseg's follows `qkv_bias`.
         frozen_stages: 0 freezes the embeddings, and n the first n blocks too.
-        backend, autocast_dtype, channels_last: as for `SwinBackbone`.
+        backend, autocast_dtype, channels_last, cuda_graphs: as for `SwinBackbone`.
     """
 
     def __init__(
@@ -110,8 +110,11 @@ class ViTBackbone(Backbone):
         backend: Backend = "auto",
         autocast_dtype: str | None = None,
         channels_last: bool = False,
+        cuda_graphs: bool = True,
     ) -> None:
-        super().__init__(in_channels, backend, autocast_dtype, channels_last, pretrained, init_cfg)
+        super().__init__(
+            in_channels, backend, autocast_dtype, channels_last, cuda_graphs, pretrained, init_cfg
+        )
         require_choice("arch", arch.lower(), _SIZES_BY_NAME)
         require_choice("family", family, VIT_FAMILIES)
         require_rates(

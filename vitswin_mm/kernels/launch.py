@@ -89,13 +89,3 @@ def shared_memory(device: torch.device) -> int:
     if device.type != "cuda":
         return 99 * 1024
     return driver.active.utils.get_device_properties(device.index)["max_shared_mem"]
-
-
-def dot_precision(dtype: torch.dtype) -> str:
-    """For fp32: TF32 where torch allows it, and else three TF32 products, as exact as fp32."""
-    if dtype != torch.float32:
-        return "tf32"  # Triton's default, which half precision ignores
-    matmul = torch.backends.cuda.matmul
-    # Reading allow_tf32 raises once a program has used the setting that torch 2.9 added.
-    setting = getattr(matmul, "fp32_precision", None)
-    return "tf32" if (matmul.allow_tf32 if setting is None else setting == "tf32") else "tf32x3"

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from .launch import Kernel, cdiv, dot_precision, multiprocessors, next_power_of_2
+from .launch import Kernel, cdiv, multiprocessors, next_power_of_2
 from .window_attention_kernels import attend, attend_backward, gather_table_grad
 
 ONE_TILE = 64  # windows of up to this many tokens need a single backward kernel
@@ -35,9 +35,13 @@ def schedule(role: str, tokens: int, head_tile: int, item_size: int) -> Schedule
 class _Geometry:
     """One call's sizes, and the launches that follow from them."""
 
-    def __init__(self, qkv: Tensor, table: Tensor, window: int, shift: int, scale: float) -> None:
+    def __init__(
+        self, qkv: Tensor, table: Tensor, window: int, shift: int, scale: float, tf32: bool
+    ) -> None:
         batch, height, width, channels = qkv.shape
         self.qkv, self.window = qkv, window
+        # Three TF32 products, of each operand's high and low halves, are as exact as fp32.
+        self.precision = "tf32" if tf32 else "tf32x3"
         self.heads, self.tokens = table.shape[1], window * window
         self.head_size = channels // (3 * self.heads)
         self.head_tile = max(next_power_of_2(self.head_size), 16)
@@ -61,7 +65,7 @@ class _Geometry:
             main //= 2
             tail = max(next_power_of_2(self.tokens - main), 16)
         tiles = (self.window, self.head_size, self.head_tile, plan.own, main, tail)
-        settings = (*tiles, dot_precision(self.qkv.dtype), *extra)
+        settings = (*tiles, self.precision, *extra)
         kernel(self.grid(role), pointers, self.sizes, settings, plan.warps, plan.stages)
 
     def _schedule(self, role: str) -> Schedule:
@@ -69,10 +73,10 @@ class _Geometry:
 
 
 def _forward(
-    qkv: Tensor, padding: Tensor, table: Tensor, window: int, shift: int, scale: float
+    qkv: Tensor, padding: Tensor, table: Tensor, window: int, shift: int, scale: float, tf32: bool
 ) -> tuple[Tensor, Tensor]:
     """The output, and each query's log-sum-exp for the backward pass."""
-    geometry = _Geometry(qkv, table, window, shift, scale)
+    geometry = _Geometry(qkv, table, window, shift, scale, tf32)
     out = qkv.new_empty((*qkv.shape[:3], qkv.shape[3] // 3))
     log_sums = geometry.new_statistics()
     geometry.launch(attend, "forward", (qkv, padding.to(qkv.dtype), table, out, log_sums))
@@ -89,8 +93,9 @@ def _backward(
     window: int,
     shift: int,
     scale: float,
+    tf32: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    geometry = _Geometry(qkv, table, window, shift, scale)
+    geometry = _Geometry(qkv, table, window, shift, scale, tf32)
     heads, tokens = geometry.heads, geometry.tokens
     deltas = None if tokens <= ONE_TILE else geometry.new_statistics()
     row_grads = qkv.new_empty((geometry.windows * tokens, qkv.shape[3]))
@@ -124,7 +129,7 @@ class _FusedWindowAttention(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, out_grad: Tensor) -> tuple:
-        return *_backward(out_grad, *ctx.saved_tensors, *ctx.options), None, None, None
+        return *_backward(out_grad, *ctx.saved_tensors, *ctx.options), None, None, None, None
 
 
 # The same launchers as operators that torch.compile can hold in a graph.
@@ -148,7 +153,7 @@ def _(out_grad: Tensor, *inputs: Any) -> tuple[Tensor, ...]:
 
 
 def _backward_in_graph(ctx: Any, out_grad: Tensor, _: Tensor) -> tuple:
-    return *_backward_op(out_grad, *ctx.saved_tensors, *ctx.options), None, None, None
+    return *_backward_op(out_grad, *ctx.saved_tensors, *ctx.options), None, None, None, None
 
 
 _forward_op.register_autograd(_backward_in_graph, setup_context=_keep_for_backward)

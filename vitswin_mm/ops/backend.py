@@ -83,6 +83,15 @@ def compute_dtype(x: Tensor) -> torch.dtype:
     return x.dtype
 
 
+@torch.compiler.assume_constant_result
+def allows_tf32() -> bool:
+    """Whether torch's fp32 matrix products may use TF32."""
+    matmul = torch.backends.cuda.matmul
+    # Reading allow_tf32 raises once a program has used the setting that torch 2.9 added.
+    setting = getattr(matmul, "fp32_precision", None)
+    return matmul.allow_tf32 if setting is None else setting == "tf32"
+
+
 def can_bypass(module: nn.Module | None, kind: type[nn.Module]) -> bool:
     """Whether using the module's parameters directly is the same as calling it.
 

@@ -1,11 +1,18 @@
 """Multi-scale deformable attention, as in Deformable DETR, DINO and Mask2Former."""
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .backend import Backend, use_fusion
+
 
 def deformable_attention(
-    value: Tensor, level_shapes: Tensor, locations: Tensor, weights: Tensor
+    value: Tensor,
+    level_shapes: Tensor,
+    locations: Tensor,
+    weights: Tensor,
+    backend: Backend = "auto",
 ) -> Tensor:
     """Sum bilinear samples of several feature maps, which are zero outside their borders.
 
@@ -18,6 +25,14 @@ def deformable_attention(
     Returns:
         (batch, queries, heads * head size), computed in at least fp32, in the dtype of ``value``.
     """
+    # The kernel sums the gradient of `value` with atomics, in no fixed order.
+    if (
+        use_fusion(backend, locations, value.dtype)
+        and not torch.are_deterministic_algorithms_enabled()
+    ):
+        from ..kernels.deformable_attention import FusedDeformableAttention
+
+        return FusedDeformableAttention.apply(value, level_shapes, locations, weights)
     batch, _, heads, head_size = value.shape
     dtype = value.dtype
     if dtype.itemsize < 4:

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .backend import Backend, use_kernel
+from .backend import Backend, allows_tf32, use_kernel
 
 MAX_WINDOW = 16
 MAX_HEAD_SIZE = 64
@@ -35,7 +35,8 @@ def window_attention(
     if use_kernel(backend, qkv, qkv.dtype, _kernel_limit(window, head_size, dropout)):
         from ..kernels.window_attention import fused_window_attention
 
-        return fused_window_attention(qkv, padding_qkv, bias_table, window, shift, scale)
+        tf32 = qkv.dtype != torch.float32 or allows_tf32()
+        return fused_window_attention(qkv, padding_qkv, bias_table, window, shift, scale, tf32)
     return plain_window_attention(qkv, padding_qkv, bias_table, window, shift, scale, dropout)
 
 

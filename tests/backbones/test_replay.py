@@ -1,0 +1,133 @@
+"""A backbone that replays CUDA graphs behaves exactly as its twin that does not."""
+
+import copy
+import pickle
+
+import pytest
+import torch
+from torch.utils._pytree import tree_leaves
+from torch.utils.checkpoint import checkpoint
+
+from tests.helpers import randomise
+from vitswin_mm import SwinBackbone, ViTBackbone
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def swin(**options):
+    return SwinBackbone(
+        embed_dims=32, depths=(2, 2), num_heads=(1, 2), drop_path_rate=0.4, **options
+    )
+
+
+def vit():
+    # Few tokens, so that attention's backward pass sums in a fixed order.
+    options = dict(family="dinov2", img_size=(42, 70), output_cls_token=True, drop_path_rate=0.4)
+    return ViTBackbone(embed_dims=64, num_layers=2, num_heads=2, **options)
+
+
+def image():
+    return torch.randn(3, 3, 42, 70, device="cuda")
+
+
+def loss(outputs):
+    return sum(output.float().sin().mean() for output in tree_leaves(outputs))
+
+
+def one_forward(model, step):
+    loss(model(image())).backward()
+
+
+def assert_twins_agree(model, step, replays=True, trains=True):
+    """Run `step` with an optimizer, and return the model that was allowed to record."""
+    model = randomise(model).cuda()
+    twin = copy.deepcopy(model)
+    twin.cuda_graphs = False
+    results = []
+    for each in (model, twin):
+        torch.manual_seed(1)
+        optimizer = torch.optim.SGD(each.parameters(), 0.05, weight_decay=0.1)
+        kept = []
+        for index in range(8):
+            optimizer.zero_grad()
+            with torch.autocast("cuda", torch.bfloat16):
+                kept += [step(each, index), [p.grad for p in each.parameters()]]
+            optimizer.step()
+        results.append([x for x in tree_leaves([kept, list(each.parameters())]) if x is not None])
+    for ours, expected in zip(*results, strict=True):
+        assert torch.equal(ours, expected)
+    assert (model._replayer._slots[trains].recording is not None) == replays
+    return model
+
+
+@pytest.mark.parametrize(
+    "make", [swin, lambda: swin(frozen_stages=1), lambda: swin(version=2), vit]
+)
+def test_training(make):
+    def step(model, index):
+        outputs = model(image())
+        loss(outputs).backward()
+        return outputs
+
+    model = assert_twins_agree(make(), step)
+    for duplicate in (copy.deepcopy(model), pickle.loads(pickle.dumps(model)), model.cpu()):
+        assert duplicate._replayer._slots[True].recording is None
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_inference_follows_changes_to_the_weights(mode):
+    def step(model, index):
+        model.load_state_dict(randomise(swin()).state_dict())
+        torch.clear_autocast_cache()
+        with mode():
+            return model.eval()(image())
+
+    assert_twins_agree(swin(), step, trains=False)
+
+
+def test_two_forwards_two_backwards_and_accumulation():
+    def step(model, index):
+        first, second = loss(model(image())), loss(model(image()))
+        first.backward(retain_graph=True)
+        (first + second).backward()
+
+    assert_twins_agree(swin(), step)
+
+
+def test_another_size_in_between():
+    def step(model, index):
+        loss(model(image()[..., : 33 if index == 5 else 70])).backward()
+
+    assert_twins_agree(swin(), step)
+
+
+CHANGES = {
+    "eval": lambda model: model.stages[1].eval(),
+    "setting": lambda model: setattr(model.stages[1].blocks[1], "drop_path_rate", 0.1),
+    "freezing": lambda model: model.norm0.requires_grad_(False),
+    "hook": lambda model: model.stages[0].register_forward_hook(lambda *call: call[2] * 2),
+    "module": lambda model: setattr(model.stages[0].blocks[0].mlp, "act", torch.nn.ReLU()),
+    "storage": lambda model: setattr(model.norm1.weight, "data", model.norm1.weight.data * 2),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_change_after_recording_takes_effect(change):
+    def step(model, index):
+        if index == 5:
+            CHANGES[change](model)
+        one_forward(model, index)
+
+    assert_twins_agree(swin(), step, replays=False)
+
+
+def test_an_output_that_the_loss_ignores_leaves_its_norm_alone():
+    assert_twins_agree(swin(), lambda model, _: loss(model(image())[1]).backward(), replays=False)
+
+
+def test_checkpointing_is_not_recorded():
+    def step(model, index):
+        loss(checkpoint(model, image(), use_reentrant=False)).backward()
+
+    assert_twins_agree(swin(), step, replays=False)
+    assert_twins_agree(swin(with_cp=True), one_forward, replays=False)

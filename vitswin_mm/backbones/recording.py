@@ -1,0 +1,116 @@
+"""A backbone's forward and backward passes at one input size, recorded as CUDA graphs."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+
+class Recording:
+    """Calling it equals calling `extract`. What it returns shares no memory with the graphs."""
+
+    def __init__(
+        self, extract: Callable[[Tensor], Any], modules: Sequence[nn.Module], image: Tensor
+    ) -> None:
+        self.image = image.clone()
+        self.holder: object = None  # the call whose activations the graphs hold
+        self.forward_graph, self.backward_graph = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
+        # Other threads, such as a data loader's, may go on using CUDA meanwhile.
+        options: dict[str, Any] = dict(
+            pool=torch.cuda.graph_pool_handle(),
+            stream=torch.cuda.Stream(image.device),
+            capture_error_mode="thread_local",
+        )
+        # A cast that autocast had cached would be left out of the graph, and go stale.
+        uncached = torch.autocast(
+            "cuda", enabled=torch.is_autocast_enabled("cuda"), cache_enabled=False
+        )
+        with (
+            _aliased(modules) as aliases,
+            uncached,
+            torch.cuda.graph(self.forward_graph, **options),
+        ):
+            outputs, self.structure = tree_flatten(extract(self.image))
+        self.outputs = [output.detach() for output in outputs]
+        self.is_constant = [not output.requires_grad for output in outputs]
+        self.parameters: list[Tensor] = []
+        outputs = [output for output in outputs if output.requires_grad]
+        if not outputs:
+            return
+        self.output_grads = [torch.empty_like(output) for output in outputs]
+        with (
+            torch.autocast("cuda", enabled=False),
+            torch.cuda.graph(self.backward_graph, **options),
+        ):
+            grads = torch.autograd.grad(
+                outputs, list(aliases.values()), self.output_grads, allow_unused=True
+            )
+        self.parameters = [p for p, grad in zip(aliases, grads, strict=True) if grad is not None]
+        self.grads = [grad for grad in grads if grad is not None]
+
+    def __call__(self, image: Tensor) -> Any:
+        if self.parameters:
+            outputs = _Replay.apply(self, image, *self.parameters)
+        else:
+            outputs = self.run_forward(image)
+        return tree_unflatten(list(outputs), self.structure)
+
+    def run_forward(self, image: Tensor) -> tuple[Tensor, ...]:
+        self.image.copy_(image)
+        self.forward_graph.replay()
+        return tuple(output.clone() for output in self.outputs)
+
+
+class _Replay(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, recording: Recording, image: Tensor, *parameters: Tensor) -> tuple:
+        ctx.recording, ctx.image = recording, image.clone()
+        ctx.random_state = torch.cuda.get_rng_state(image.device)
+        recording.holder = ctx.call = object()
+        outputs = recording.run_forward(image)
+        constants = zip(outputs, recording.is_constant, strict=True)
+        ctx.mark_non_differentiable(*(output for output, constant in constants if constant))
+        return outputs
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, *output_grads: Tensor) -> tuple:
+        recording, device = ctx.recording, ctx.image.device
+        if recording.holder is not ctx.call:
+            # A later forward or an earlier backward pass overwrote this call's activations.
+            with torch.random.fork_rng([device]):
+                torch.cuda.set_rng_state(ctx.random_state, device)
+                recording.run_forward(ctx.image)
+        recording.holder = None
+        given = zip(output_grads, recording.is_constant, strict=True)
+        torch._foreach_copy_(recording.output_grads, [grad for grad, skip in given if not skip])
+        recording.backward_graph.replay()
+        return None, None, *torch._foreach_mul(recording.grads, 1)
+
+
+@contextlib.contextmanager
+def _aliased(modules: Sequence[nn.Module]) -> Iterator[dict[Tensor, Tensor]]:
+    """Stand in for each trained parameter with a leaf on the same memory.
+
+    The real ones carry hooks, and gradient accumulators that belong to another stream.
+    """
+    slots = [
+        (module._parameters, name, parameter)
+        for module in modules
+        for name, parameter in module._parameters.items()
+        if parameter is not None and parameter.requires_grad
+    ]
+    aliases: dict[Any, Any] = {
+        parameter: nn.Parameter(parameter.detach()) for *_, parameter in slots
+    }
+    try:
+        for owner, name, parameter in slots:
+            owner[name] = aliases[parameter]
+        yield aliases
+    finally:
+        for owner, name, parameter in slots:
+            owner[name] = parameter
