@@ -53,6 +53,9 @@ class SwinBackbone(Backbone):
         cuda_graphs: replay small inputs of a repeating size from CUDA graphs.
     """
 
+    kind = "Swin"
+    sizes = SWIN_SIZES
+
     def __init__(
         self,
         pretrain_img_size: int | Sequence[int] = 224,
@@ -120,7 +123,8 @@ class SwinBackbone(Backbone):
         self.frozen_stages = frozen_stages
         self.version = version
 
-        make_norm = functools.partial(build_norm, norm_cfg or dict(type="LN"), backend=backend)
+        norm_cfg, act_cfg = norm_cfg or dict(type="LN"), act_cfg or dict(type="GELU")
+        make_norm = functools.partial(build_norm, norm_cfg, backend=backend)
         patch = to_pair("patch_size", patch_size)
         self.patch_embed = PatchEmbed(
             in_channels, self.embed_dims, patch, make_norm(self.embed_dims) if patch_norm else None
@@ -153,7 +157,7 @@ class SwinBackbone(Backbone):
                 if is_v2
                 else WindowAttention(*geometry, qk_scale, **options)
             )
-            activation = build_activation(act_cfg or dict(type="GELU"))
+            activation = build_activation(act_cfg)
             mlp = Mlp(channels, int(mlp_ratio * channels), activation, drop_rate, backend=backend)
             return Block(
                 channels, attn, mlp, make_norm, next(drop_paths), post_norm=is_v2, with_cp=with_cp
@@ -173,6 +177,17 @@ class SwinBackbone(Backbone):
         )
         for stage in normed_stages:
             self.add_module(f"norm{stage}", make_norm(self.num_features[stage]))
+        self.unstored_arguments = dict(
+            norm_cfg=norm_cfg,
+            act_cfg=act_cfg,
+            qk_scale=qk_scale,
+            strides=strides,
+            window_size=self.window_sizes,
+            out_indices=self.out_indices,
+        )
+        if is_v2:
+            pairs = zip(source_windows, self.window_sizes, strict=True)
+            self.unstored_arguments["pretrained_window_sizes"] = [old or own for old, own in pairs]
         self.freeze()
 
     def extract(self, image: Tensor) -> tuple[Tensor, ...]:

@@ -60,6 +60,9 @@ class ViTBackbone(Backbone):
         backend, autocast_dtype, channels_last, cuda_graphs: as for `SwinBackbone`.
     """
 
+    kind = "ViT"
+    sizes = VIT_SIZES
+
     def __init__(
         self,
         img_size: int | Sequence[int] | None = None,
@@ -227,6 +230,23 @@ class ViTBackbone(Backbone):
             for index, drop_path in enumerate(drop_paths)
         )
         self.norm = make_norm(channels) if settings.final_norm else None
+        self.unstored_arguments = dict(
+            family=family,
+            num_heads=self.num_heads,
+            norm_cfg=settings.norm_cfg,
+            act_cfg=settings.act_cfg,
+            with_cls_token=settings.with_cls_token,
+            final_norm=settings.final_norm,
+            interpolate_mode=interpolate_mode,
+            interpolate_antialias=settings.interpolate_antialias,
+            rope_base=settings.rope_base,
+            window_size=settings.window_size,
+            global_indices=global_indices,
+            patch_pad=self.patch_pad,
+            pyramid=pyramid,
+            token_stride=token_stride,
+            out_indices=self.out_indices,
+        )
         self.freeze()
 
     def _plan_outputs(self, indices: int | Sequence[int] | None, stride: int | None) -> None:

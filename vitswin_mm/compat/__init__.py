@@ -6,13 +6,21 @@ Each module is one repair. The first line of its docstring is what ``vitswin-mm 
 
 from types import ModuleType
 
-from . import checkpoint_loading, checkpoint_saving, layer_decay, mmcv_extension, scheduler_resume
+from . import (
+    checkpoint_loading,
+    checkpoint_saving,
+    layer_decay,
+    mmcv_extension,
+    scheduler_resume,
+    weight_sources,
+)
 
 REPAIRS: dict[ModuleType, bool] = {
     repair: repair.apply()
     for repair in (
         mmcv_extension,
         checkpoint_loading,
+        weight_sources,
         checkpoint_saving,
         scheduler_resume,
         layer_decay,

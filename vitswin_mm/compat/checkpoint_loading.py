@@ -15,11 +15,11 @@ import torch
 from mmengine.fileio import get_file_backend
 from mmengine.runner import checkpoint as mmengine_checkpoint
 
-from ..weights.unpickle import load_torch_file
+from ..weights.sources import load_file
 
 
 def _read(file: str | Path | IO[bytes], map_location: Any) -> Any:
-    checkpoint = load_torch_file(file, map_location)
+    checkpoint = load_file(file, map_location)
     # Runner.resume executes this entry, which only OpenMMLab 1.x wrote, as Python.
     if isinstance(checkpoint, dict) and isinstance(checkpoint.get("meta"), dict):
         checkpoint["meta"].pop("config", None)

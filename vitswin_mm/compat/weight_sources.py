@@ -1,0 +1,56 @@
+"""Take safetensors, model folders, hub names and bare backbones wherever a checkpoint is taken.
+
+mmengine reads only torch files, and given a backbone's file as `load_from` it loads nothing.
+"""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from mmengine.logging import print_log
+from mmengine.runner import checkpoint as mmengine_checkpoint
+from torch import nn
+
+from ..backbones.pretrained import PretrainedModule
+from ..weights import sources
+from ..weights.translate import recognise
+from . import checkpoint_loading
+
+_load_whole_model = mmengine_checkpoint.load_state_dict
+
+
+def load_from_local(filename: str, map_location: Any = None) -> Any:
+    if (folder := Path(filename).expanduser()).is_dir():
+        return sources.load_folder(folder)
+    if sources.is_hub_name(filename):
+        return sources.load_from_hub(filename)
+    return checkpoint_loading.load_from_local(filename, map_location)
+
+
+def load_state_dict(
+    module: nn.Module, state_dict: dict[str, Any], strict: bool = False, logger: Any = None
+) -> None:
+    """Where a model's only backbone would get nothing from a file that holds one, it gets that."""
+    backbones = {
+        n: part for n, part in module.named_modules() if isinstance(part, PretrainedModule)
+    }
+    if len(backbones) == 1 and not strict:
+        [(name, backbone)] = backbones.items()
+        # Wrappers such as DDP add `module.` to names, and mmengine looks through them.
+        prefix = ".".join(part for part in name.split(".") if part != "module") + "."
+        has_own_part = not name or any(key.startswith(prefix) for key in state_dict)
+        if not has_own_part and recognise(sources.tensors_of(state_dict)):
+            message = (
+                f"The checkpoint has no keys under '{prefix}', so only its backbone is loaded."
+            )
+            print_log(message, "current", logging.WARNING)
+            module = backbone
+    _load_whole_model(module, state_dict, strict, logger)
+
+
+def apply() -> bool:
+    register = mmengine_checkpoint.CheckpointLoader.register_scheme
+    register("", load_from_local, force=True)
+    register(sources.HUB_SCHEME, sources.load_from_hub, force=True)
+    mmengine_checkpoint.load_state_dict = load_state_dict
+    return True
