@@ -89,7 +89,7 @@ def test_default_model_has_the_stock_shapes():
     ids=str,
 )
 def test_argument(options, device):
-    image = torch.randn(2, options.get("in_channels", 3), 43, 29, device=device)
+    image = torch.randn(2, options.get("in_channels", 3), 43, 35, device=device)
     assert_same_function(*make_pair(device, **options), image)
 
 

@@ -16,7 +16,7 @@ from ..ops.rescale import repeat_edge
 class LayerNorm2d(LayerNorm):
     """LayerNorm over the channels of (B, C, H, W). A head takes it as its `norm_cfg`."""
 
-    _abbr_ = "norm"  # mmcv names the attribute of a ConvModule after this
+    _abbr_ = "ln"  # mmcv names the attribute of a ConvModule after this
 
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)

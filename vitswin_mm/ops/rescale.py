@@ -1,9 +1,10 @@
 """Changing the stride of images and maps, so that pixel (0, 0) keeps its corner."""
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .patches import pad_to_patches
+from .patches import is_traced, pad_to_patches
 
 
 def fit_patches_to_stride(image: Tensor, patch: tuple[int, int], stride: int) -> Tensor:
@@ -22,7 +23,11 @@ def change_stride(x: Tensor, stride: int, target: int, image_size: tuple[int, in
         return F.avg_pool2d(repeat_edge(x, factor - 1), factor)
     size = x.shape[2] * (stride // target), x.shape[3] * (stride // target)
     height, width = ((side + target - 1) // target for side in image_size)
-    return F.interpolate(x, size, mode="bilinear")[:, :, :height, :width]
+    x = F.interpolate(x, size, mode="bilinear")
+    if is_traced():  # A slice would fix the graph to whether anything is cut off.
+        rows, columns = torch.arange(height, device=x.device), torch.arange(width, device=x.device)
+        return x.index_select(2, rows).index_select(3, columns)
+    return x[:, :, :height, :width]
 
 
 def repeat_edge(x: Tensor, count: int) -> Tensor:

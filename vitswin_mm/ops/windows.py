@@ -1,7 +1,13 @@
-"""Cutting a map into unshifted windows, and joining them again."""
+"""Cutting a map into unshifted windows, and joining them again.
+
+Windows are ordered by image, column and row. A traced graph gathers them by index, because
+copies and views would fix it to one remainder of the size.
+"""
 
 import torch
 from torch import Tensor
+
+from .patches import is_traced
 
 
 def split_windows(x: Tensor, padding: Tensor, window: int) -> Tensor:
@@ -9,6 +15,14 @@ def split_windows(x: Tensor, padding: Tensor, window: int) -> Tensor:
     batch, height, width, channels = x.shape
     rows, columns = (height + window - 1) // window, (width + window - 1) // window
     padding = padding.to(x.dtype)
+    if is_traced():
+        index = torch.arange(batch * columns * rows, device=x.device)[:, None, None]
+        steps = torch.arange(window, device=x.device)
+        y = index % rows * window + steps[:, None]
+        u = index // rows % columns * window + steps
+        inside = (y < height) & (u < width)
+        tokens = x[index // (rows * columns), y * inside, u * inside]
+        return torch.where(inside[..., None], tokens, padding)
     x = torch.cat([x, padding.expand(batch, height, columns * window - width, channels)], 2)
     # The second copy also reorders: a strip of one window's width is a run of whole windows.
     strips = x.unflatten(2, (columns, window)).transpose(1, 2)
@@ -20,5 +34,9 @@ def join_windows(windows: Tensor, batch: int, height: int, width: int) -> Tensor
     """The inverse of `split_windows`, without the padding."""
     _, window, _, channels = windows.shape
     rows, columns = (height + window - 1) // window, (width + window - 1) // window
+    if is_traced():
+        image, y, u = (torch.arange(n, device=windows.device) for n in (batch, height, width))
+        index = (image[:, None, None] * columns + u // window) * rows + y[:, None] // window
+        return windows[index, y[:, None] % window, u % window]
     strips = windows.reshape(batch, columns, rows * window, window, channels)
     return strips.transpose(1, 2).flatten(2, 3)[:, :height, :width].contiguous()
