@@ -225,6 +225,24 @@ def deform_conv_backward_parameters(
     _write_gradients(convolve, [torch.zeros_like(grad_weight)], grad_output, [grad_weight])
 
 
+def _modulated_deform_conv(
+    options: dict[str, Any],
+    size: torch.Size,
+    features: Tensor,
+    offset: Tensor,
+    weight: Tensor,
+    mask: Tensor,
+    *bias: Tensor,
+) -> Tensor:
+    # DyHead passes offsets and masks larger than the output, and mmcv reads the start of each
+    # image's memory as if it had the output's size. Trained weights rely on that.
+    offset, mask = (
+        field.flatten(1)[:, : field.shape[1] * size.numel()].unflatten(1, (field.shape[1], *size))
+        for field in (offset, mask)
+    )
+    return _deform_conv(options, features, offset, weight, mask, *bias)
+
+
 def modulated_deform_conv_forward(
     features: Tensor,
     weight: Tensor,
@@ -237,7 +255,8 @@ def modulated_deform_conv_forward(
     with_bias: bool,
     **options: Any,
 ) -> None:
-    output.copy_(_deform_conv(options, features, offset, weight, mask, *[bias] * with_bias))
+    inputs = [features, offset, weight, mask, *[bias] * with_bias]
+    output.copy_(_modulated_deform_conv(options, output.shape[2:], *inputs))
 
 
 def modulated_deform_conv_backward(
@@ -258,7 +277,7 @@ def modulated_deform_conv_backward(
     **options: Any,
 ) -> None:
     _write_gradients(
-        functools.partial(_deform_conv, options),
+        functools.partial(_modulated_deform_conv, options, grad_output.shape[2:]),
         [features, offset, weight, mask, *[bias] * with_bias],
         grad_output,
         [grad_features, grad_offset, grad_weight, grad_mask, *[grad_bias] * with_bias],
