@@ -6,7 +6,9 @@ import warnings
 from importlib.util import find_spec
 from pathlib import Path
 
+import torch
 from mmengine.config import Config, DictAction
+from mmengine.device import get_device
 from mmengine.registry import RUNNERS
 from mmengine.runner import Runner
 
@@ -77,5 +79,10 @@ def load_config(args: argparse.Namespace) -> Config:
 def build_runner(cfg: Config, args: argparse.Namespace) -> Runner:
     os.environ.setdefault("LOCAL_RANK", str(args.local_rank))
     cfg.launcher = args.launcher
+    if args.launcher == "pytorch" and get_device() == "cpu":
+        # Left to itself, mmengine would give each rank a GPU.
+        torch.distributed.init_process_group("gloo")
+        unused = cfg.get("find_unused_parameters", False)
+        cfg.setdefault("model_wrapper_cfg", dict(device_ids=None, find_unused_parameters=unused))
     cfg.work_dir = args.work_dir or cfg.get("work_dir") or f"work_dirs/{Path(cfg.filename).stem}"
     return RUNNERS.build(cfg) if "runner_type" in cfg else Runner.from_cfg(cfg)
