@@ -68,7 +68,7 @@ class PretrainedModule(BaseModule):
             pos_grid: the grid of its position embedding, if that is not square and not stated.
             overrides: constructor arguments that replace the inferred ones.
         """
-        weights = _read(name_or_path, prefix, pos_grid)
+        weights = read_weights(name_or_path, prefix, pos_grid)
         with _loading(name_or_path):
             if not (found := describe(weights.tensors, cls.sizes)).startswith(cls.kind):
                 raise ValueError(f"it holds {found}, and {cls.__name__} is a {cls.kind}")
@@ -101,7 +101,7 @@ class PretrainedModule(BaseModule):
         map_location: Any = None,
     ) -> tuple[Weights, LoadReport]:
         """Takes the entries of a `Pretrained` init_cfg. Files are always read on the CPU."""
-        weights = _read(
+        weights = read_weights(
             checkpoint, "image_encoder" if type == "Pretrained_Part" else prefix, pos_grid
         )
         return weights, self._adapt(weights, checkpoint, bands, strict)
@@ -170,7 +170,7 @@ class PretrainedModule(BaseModule):
         print_log(str(report), "current", logging.WARNING if report.warnings else logging.INFO)
 
 
-def _read(source: Source, prefix: str | None, pos_grid: Grid | None) -> Weights:
+def read_weights(source: Source, prefix: str | None, pos_grid: Grid | None) -> Weights:
     checkpoint = CheckpointLoader.load_checkpoint(os.fspath(source), "cpu", logger="silent")
     with _loading(source):
         weights = translate(tensors_of(checkpoint), prefix)

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import re
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
@@ -23,11 +22,13 @@ from ..ops.backend import Backend
 from ..ops.global_attention import grid_rotation
 from ..ops.positions import resample_positions
 from ..ops.rescale import change_stride, fit_patches_to_stride
+from ..weights.stock import stock_name
 from .arguments import require_choice, require_heads, require_rates, resolve_indices, to_pair
 from .base import Backbone
 from .vit_presets import VIT_FAMILIES, VIT_SIZES
 
 PYRAMID_STRIDES = (4, 8, 16, 32)
+_INTERPOLATE_MODES = ("bicubic", "bilinear", "nearest", "nearest-exact", "area")
 _SIZES_BY_NAME = VIT_SIZES | {name[0]: size for name, size in VIT_SIZES.items()}
 
 
@@ -191,7 +192,7 @@ class ViTBackbone(Backbone):
         self.pre_norm = make_norm(channels) if settings.pre_norm else None
 
         if global_indices is None:
-            global_indices = _quarters(depth)
+            global_indices = quarter_ends(depth)
         if global_indices:
             global_indices = resolve_indices("global_indices", global_indices, depth)
         hidden_channels = mlp_channels or int(mlp_ratio * channels)
@@ -251,7 +252,7 @@ class ViTBackbone(Backbone):
 
     def _plan_outputs(self, indices: int | Sequence[int] | None, stride: int | None) -> None:
         if indices is None:
-            indices = _quarters(self.num_blocks) if self.pyramid else -1
+            indices = quarter_ends(self.num_blocks) if self.pyramid else -1
         chosen = sorted(resolve_indices("out_indices", indices, self.num_blocks))
         strides: tuple[Any, ...]
         if self.pyramid:
@@ -395,9 +396,7 @@ class ViTBackbone(Backbone):
             parts += [
                 parameter
                 for name, parameter in self.named_parameters()
-                if not any(
-                    kept in name or kept in _stock_name(name) for kept in self.frozen_exclude
-                )
+                if not any(kept in name or kept in stock_name(name) for kept in self.frozen_exclude)
             ]
         return [part for part in parts if part is not None]
 
@@ -427,27 +426,7 @@ class ViTBackbone(Backbone):
                 nn.init.zeros_(module.bias)
 
 
-_INTERPOLATE_MODES = ("bicubic", "bilinear", "nearest", "nearest-exact", "area")
-_STOCK_NAMES = {
-    r"^blocks\.": "layers.",
-    r"^pre_norm\.": "ln_pre.",
-    r"^norm\.": "ln1.",
-    r"\.norm(\d)\.": r".ln\1.",
-    r"attn\.qkv\.": "attn.attn.in_proj_",
-    r"attn\.proj\.": "attn.attn.out_proj.",
-    r"mlp\.fc1\.": "ffn.layers.0.0.",
-    r"mlp\.fc2\.": "ffn.layers.1.",
-}
-
-
-def _stock_name(name: str) -> str:
-    """mmseg's name for a parameter, in which its users write `frozen_exclude`."""
-    for ours, stock in _STOCK_NAMES.items():
-        name = re.sub(ours, stock, name)
-    return name
-
-
-def _quarters(depth: int) -> list[int]:
+def quarter_ends(depth: int) -> list[int]:
     """The last block of each quarter."""
     return [math.ceil(depth * quarter / 4) - 1 for quarter in (1, 2, 3, 4)]
 

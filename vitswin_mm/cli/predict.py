@@ -4,10 +4,9 @@ import argparse
 from collections import Counter
 from pathlib import Path
 
+from ..finetune.files import IMAGE_SUFFIXES
 from . import UsageError
 from ._config import add_config_arguments, load_config
-
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

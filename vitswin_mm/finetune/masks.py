@@ -1,0 +1,123 @@
+"""Reading label maps however they are saved, and writing them as class indices for mmseg."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from .files import ImageIndex, InputError, words
+from .samples import Sample
+
+IGNORE = 255
+_COLOUR = 1 << 24  # set in the value of a pixel that is not grey
+_MASK_FOLDERS = {"mask", "label", "annotation", "ann", "gt", "segmentationclass"}
+_IMAGE_FOLDERS = {"image", "img", "jpegimage"}
+
+
+def is_mask(image: Path) -> bool:
+    """The innermost folder that says either decides, as in face_masks/images or masks/train."""
+    for word in reversed(words(image.parent)):
+        if forms := {word, word.removesuffix("s")} & (_MASK_FOLDERS | _IMAGE_FOLDERS):
+            return forms <= _MASK_FOLDERS
+    return False
+
+
+def read_values(file: Path) -> tuple[np.ndarray, list[int] | None]:
+    """(H, W) palette indices, grey levels or packed colours, and the palette if there is one."""
+    try:
+        with Image.open(file) as mask:
+            if mask.format == "JPEG":
+                raise InputError(f"{file}: JPEG changes a mask's values; save the masks as PNG")
+            if mask.mode == "P" or mask.mode.startswith("I"):
+                return np.asarray(mask), mask.getpalette()
+            if mask.mode in ("1", "L", "LA"):
+                return np.asarray(mask.convert("L")), None
+            red, green, blue = np.moveaxis(np.asarray(mask.convert("RGB"), np.int32), -1, 0)
+    except OSError as error:
+        raise InputError(f"{file} is not a readable mask: {error}") from None
+    is_grey = (red == green) & (green == blue)
+    return np.where(is_grey, red, _COLOUR | red << 16 | green << 8 | blue), None
+
+
+def read_masks(
+    splits: dict[Path, str | None], images: ImageIndex, names: list[str] | None
+) -> tuple[list[Sample], dict[int, str]]:
+    """The samples, and the class name of each value that is not ignored, in the classes' order."""
+    samples, contents = [], {}
+    colours: dict[int, tuple[list[int], Path]] = {}
+    for file, split in splits.items():
+        bare = re.sub(r"[-_ ](mask|label|gt|seg\w*)$", "", file.stem, flags=re.IGNORECASE)
+        image = images.find([str(file), str(file.with_stem(bare or file.stem))], file, split)
+        path = images.root / file
+        pixels, palette = read_values(path)
+        contents[path] = set(np.unique(pixels).tolist())
+        samples.append(Sample(image, file, split, (pixels.shape[1], pixels.shape[0])))
+        for value in contents[path] if palette else ():
+            colour = (palette or [])[3 * value : 3 * value + 3]
+            if colours.setdefault(value, (colour, path))[0] != colour:
+                raise InputError(
+                    f"{path} and {colours[value][1]} give palette index {value} different colours: "
+                    "save the masks with one palette, or as RGB"
+                )
+    values = _class_values(contents, has_palette=bool(colours))
+    classes = _name_classes(values, names, images.root)
+    for sample, present in zip(samples, contents.values(), strict=True):
+        sample.labels = {classes[value] for value in present if value in classes}
+    return samples, classes
+
+
+def write_mask(source: Path, target: Path, values: list[int]) -> None:
+    """Each of `values`, which are sorted, becomes its index, and any other is ignored."""
+    pixels, _ = read_values(source)
+    indices = np.searchsorted(values, pixels).clip(max=len(values) - 1)
+    labels = np.where(np.take(values, indices) == pixels, indices, IGNORE).astype(np.uint8)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(labels).save(target, compress_level=1)
+
+
+def _class_values(contents: dict[Path, set[int]], has_palette: bool) -> list[int]:
+    values = set().union(*contents.values())
+
+    def holder(value: int) -> Path:
+        return next(file for file, present in contents.items() if value in present)
+
+    richest = max(contents, key=lambda file: len(contents[file]))
+    if len(values) > IGNORE or (not has_palette and {253, 254, 255} <= values):
+        raise InputError(
+            f"{richest} has {len(contents[richest])} different values and all masks {len(values)}, "
+            "so their edges seem blurred: save one value for each class"
+        )
+    if has_palette and max(values) >= _COLOUR:
+        raise InputError(f"{holder(max(values))} holds colours, and other masks palette indices")
+    if values == {0, 1, IGNORE} and not any({1, IGNORE} <= each for each in contents.values()):
+        raise InputError(
+            f"{holder(1)} marks objects with 1 and {holder(IGNORE)} with 255: use one for all masks"
+        )
+    # Among class ids 255 means unlabelled. In a mask made to be looked at, it is white.
+    are_ids = max(values) == IGNORE and any(0 < value < 16 for value in values)
+    values -= {IGNORE} if are_ids else set()
+    if len(values) < 2:
+        raise InputError(f"{richest} and the other masks hold only one class, {values}")
+    return sorted(values)
+
+
+def _name_classes(values: list[int], names: list[str] | None, root: Path) -> dict[int, str]:
+    if names is None:
+        return {value: _default_name(value) for value in values}
+    if len(set(names)) < len(names):
+        raise InputError(f"the class names {names} repeat one")
+    if len(names) == len(values):
+        return dict(zip(values, names, strict=True))
+    if values[-1] < len(names):
+        return {value: names[value] for value in values}
+    raise InputError(
+        f"{len(names)} class names were given, and the masks in {root} hold "
+        f"{len(values)} classes: {', '.join(map(_default_name, values))}"
+    )
+
+
+def _default_name(value: int) -> str:
+    if value >= _COLOUR:
+        return f"#{value - _COLOUR:06x}"
+    return f"class {value}" if value else "background"
