@@ -170,6 +170,9 @@ def attend_backward(
                 weights = tl.exp2(scores - log_sum)
                 weight_grads = tl.dot(own_second, tl.trans(second), input_precision=PRECISION)
                 if WHOLE:
+                    if PRECISION == "tf32x3":
+                        # The saved sum's rounding would show in fp32, where the terms cancel.
+                        weights /= tl.where(present, tl.sum(weights, 1), 1.0)[:, None]
                     delta = tl.sum(weights * weight_grads, 1)[:, None]
                 score_grads = weights * (weight_grads - delta)
                 if not BY_KEYS:

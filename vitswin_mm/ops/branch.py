@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from .backend import Backend, can_bypass, compute_dtype, is_observed, use_fusion
 from .layer_norm import fits_kernel
+from .linear import plain_linear, recomputing_linear
 
 
 class Residual(NamedTuple):
@@ -47,7 +48,9 @@ def norm_linear(
         from ..kernels.branch import FusedNormLinear
 
         return FusedNormLinear.apply(x, *_head_arguments(norm, linear), dtype)
-    return linear(x if norm is None else norm(x)), x
+    if norm is not None and _is_layer_norm(norm):
+        return recomputing_linear(x, norm, linear), x
+    return plain_linear(x if norm is None else norm(x), linear), x
 
 
 def linear_residual(
@@ -68,7 +71,7 @@ def linear_residual(
         from ..kernels.branch import FusedLinearResidual
 
         return FusedLinearResidual.apply(x, skip, *_tail_arguments(linear, residual))
-    return residual.add(skip, F.dropout(linear(x), dropout))
+    return residual.add(skip, F.dropout(plain_linear(x, linear), dropout))
 
 
 def mlp_residual(
@@ -93,6 +96,8 @@ def mlp_residual(
         head, tail = _head_arguments(residual.pre_norm, fc1), _tail_arguments(fc2, residual)
         return FusedMlp.apply(x, *head, dtype, *tail)
     hidden, x = norm_linear(x, residual.pre_norm, fc1, backend)
+    if not dropout and _is_exact_gelu(activation) and not use_fusion(backend, x, dtype):
+        return residual.add(x, recomputing_linear(hidden, activation, fc2))
     hidden = F.dropout(activation(hidden), dropout)
     return linear_residual(hidden, fc2, x, residual, dropout, backend)
 
@@ -101,14 +106,17 @@ def _is_exact_gelu(activation: nn.Module) -> bool:
     return can_bypass(activation, nn.GELU) and activation.approximate == "none"
 
 
-def _folds_head(norm: nn.Module | None, linear: nn.Module) -> bool:
+def _is_layer_norm(norm: nn.Module | None) -> bool:
     return (
         isinstance(norm, nn.LayerNorm)
         and hasattr(type(norm).forward, "is_layer_norm")
         and not is_observed(norm)
         and fits_kernel(norm.weight, norm.bias)
-        and can_bypass(linear, nn.Linear)
     )
+
+
+def _folds_head(norm: nn.Module | None, linear: nn.Module) -> bool:
+    return _is_layer_norm(norm) and can_bypass(linear, nn.Linear)
 
 
 def _folds_tail(linear: nn.Module, residual: Residual, dropout: float) -> bool:

@@ -67,39 +67,44 @@ def plain_window_attention(
     """`window_attention` in plain PyTorch, with no branch on the size of the map."""
     batch, height, width, channels = qkv.shape
     heads, tokens = bias_table.shape[1], window * window
-    y, y_wrapped, y_slot = _shifted_axis(height, window, shift, qkv.device)
-    x, x_wrapped, x_slot = _shifted_axis(width, window, shift, qkv.device)
+    down, across = (height + window - 1) // window, (width + window - 1) // window
+    image = torch.arange(batch, device=qkv.device)
 
-    # Every padded position reads one extra token, placed after the image.
-    source = torch.where((y < height)[:, None] & (x < width), y[:, None] * width + x, -1)
-    padding = padding_qkv.to(qkv.dtype).expand(batch, 1, channels)
-    windows = torch.cat([qkv.flatten(1, 2), padding], 1)[:, _partition(source, window)]
-    query, key, value = windows.unflatten(-1, (3, heads, -1)).permute(3, 0, 1, 4, 2, 5).unbind()
+    # Each token's slot among the windows' tokens; the slots that are left over are padding.
+    y = _rolled(height, down * window, shift, qkv.device)[:, None]
+    x = _rolled(width, across * window, shift, qkv.device)
+    home = (image[:, None, None] * down + y // window) * across + x // window
+    slot = home * tokens + y % window * window + x % window
+    padding = padding_qkv.to(qkv.dtype).expand(batch * down * across * tokens, channels)
+    windows = padding.index_put((slot,), qkv).view(-1, tokens, 3, heads, channels // (3 * heads))
+    query, key, value = (part.transpose(1, 2) for part in windows.unbind(2))
 
+    scores = (query * scale) @ key.transpose(-1, -2)
     bias = bias_table[relative_position_index(window, qkv.device)].permute(2, 0, 1)
-    scores = (query * scale) @ key.transpose(-1, -2) + bias
+    scores = scores + bias.contiguous()
     if shift:
-        region = _partition(2 * y_wrapped[:, None] + x_wrapped, window)[:, None]
-        scores = scores + (region[..., None] != region[..., None, :]).to(scores.dtype) * SHIFT_MASK
+        kinds = _window_kinds(down, across, qkv.device).repeat(batch)
+        scores += _shift_masks(window, shift, scores)[kinds]
     attended = F.dropout(scores.softmax(-1), dropout).to(value.dtype) @ value
-
-    columns = x.shape[0] // window
-    row_start = y_slot // window * columns * tokens + y_slot % window * window
-    target = row_start[:, None] + x_slot // window * tokens + x_slot % window
-    return attended.transpose(2, 3).flatten(3).flatten(1, 2)[:, target]
+    return F.embedding(slot, attended.transpose(1, 2).reshape(-1, channels // 3))
 
 
-def _shifted_axis(
-    size: int, window: int, shift: int, device: torch.device
-) -> tuple[Tensor, Tensor, Tensor]:
-    """For one padded, rolled axis: each slot's source, whether it wrapped, each source's slot."""
-    padded = (size + window - 1) // window * window
-    source = torch.arange(padded, device=device) + shift
-    wrapped = (source >= padded).long()
-    slot = torch.arange(size, device=device) - shift
-    return source - wrapped * padded, wrapped, slot + (slot < 0).long() * padded
+def _rolled(size: int, padded: int, shift: int, device: torch.device) -> Tensor:
+    """Where each position of an axis lies after padding and the cyclic shift."""
+    position = torch.arange(size, device=device) - shift
+    return position + (position < 0).long() * padded
 
 
-def _partition(grid: Tensor, window: int) -> Tensor:
-    """(H, W) to (windows, T)."""
-    return grid.unfold(0, window, window).unfold(1, window, window).flatten(2).flatten(0, 1)
+def _window_kinds(down: int, across: int, device: torch.device) -> Tensor:
+    """For each window of an image: 2 if it wraps around in y, plus 1 if it does in x."""
+    y_wraps, x_wraps = ((torch.arange(n, device=device) == n - 1).long() for n in (down, across))
+    return (2 * y_wraps[:, None] + x_wraps).flatten()
+
+
+def _shift_masks(window: int, shift: int, like: Tensor) -> Tensor:
+    """(4, 1, T, T): the mask for each kind of window."""
+    token = torch.arange(window * window, device=like.device)
+    past_seam = (line >= window - shift for line in (token // window, token % window))
+    in_y, in_x = (past[:, None] != past for past in past_seam)
+    apart = torch.stack([torch.zeros_like(in_x), in_x, in_y, in_x | in_y])
+    return apart[:, None].to(like.dtype) * SHIFT_MASK
