@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .architecture import Sizes, describe, shape_arguments
+from .layouts import MMSEG_VIT, OURS
 from .positions import EMBEDDINGS, Grid, fit_embedding, fit_relative
 from .report import LoadReport, summarise
 from .settings import DECISIVE, assume, differences
@@ -41,7 +42,7 @@ def adapt(
     comparable = is_swin(theirs) == is_swin(ours) and len(theirs[STEM]) == len(ours[STEM])
     if comparable:
         _fit_shapes(weights, target, bands, report)
-        _fit_biases(weights.tensors, target, report)
+        _fit_biases(weights, target, report)
         _set_aside_optional_parts(weights.tensors, ours, report)
     if problems := _problems(weights.tensors, ours, report.new):
         raise ValueError(_explain(theirs, target, problems))
@@ -69,11 +70,14 @@ def _fit_shapes(weights: Weights, target: Target, bands: Bands | None, report: L
             tensors[name] = fit_relative(name, tensors[name], ours[name], report)
 
 
-def _fit_biases(tensors: dict[str, Tensor], target: Target, report: LoadReport) -> None:
+def _fit_biases(weights: Weights, target: Target, report: LoadReport) -> None:
     """Biases that one side was built without. The function stays the checkpoint's."""
-    ours, optional = target.tensors, [".attn.qkv.bias", ".attn.q_bias", ".attn.v_bias"]
+    tensors, ours = weights.tensors, target.tensors
+    optional = [".attn.qkv.bias", ".attn.q_bias", ".attn.v_bias"]
     if not is_swin(ours):
-        optional += [".attn.proj.bias", _STEM_BIAS]
+        optional.append(".attn.proj.bias")
+        if weights.layout in (OURS, MMSEG_VIT) or "pre_norm.weight" in tensors:
+            optional.append(_STEM_BIAS)  # Elsewhere only CLIP goes without.
     for ending in optional:
         wanted = [name for name in ours if name.endswith(ending)]
         if wanted and not any(name.endswith(ending) for name in tensors):

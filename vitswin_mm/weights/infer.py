@@ -15,7 +15,7 @@ def infer_arguments(weights: Weights, overrides: Mapping[str, Any]) -> dict[str,
     arguments = assume(weights) | shape_arguments(tensors) | weights.stated
     if not is_swin(tensors):
         family = None if weights.layout is MMSEG_VIT else guess_family(tensors)
-        arguments.setdefault("family", family)
+        arguments["family"] = overrides.get("family", arguments.get("family", family))
     for name in tensors.keys() & EMBEDDINGS:
         grid, patch = find_grid(weights, name), tensors[STEM].shape[2:]
         has_two_sizes = is_swin(tensors) or arguments["family"] in ("sam", "vitdet")

@@ -35,8 +35,12 @@ _OPENMMLAB_MLP: Renames = {
     r"\.ffn\.layers\.(\d+)\.0\.": lambda key: f".mlp.act.{3 * int(key[1]) - 1}.",  # num_fcs > 2
     r"\.ffn\.layers\.\d+\.": ".mlp.fc2.",
 }
-_SPLIT_BIAS: Renames = {r"\.attn\.([qv])_bias$": r".attn.\1.bias"}
-_MICROSOFT: Renames = {r"^layers[._]": "stages.", r"\.rpe_mlp\.": ".cpb_mlp.", **_SPLIT_BIAS}
+_MICROSOFT: Renames = {r"^layers[._]": "stages.", r"\.rpe_mlp\.": ".cpb_mlp."}
+_OPENMMLAB_SWIN: Renames = {r"\.w_msa\.": ".", **_OPENMMLAB_MLP}
+# For libraries whose stage starts with the patch merging that ends the one before it in ours.
+_MERGING_FIRST: Renames = {
+    r"^stages\.(\d+)\.downsample": lambda key: f"stages.{int(key[1]) - 1}.downsample"
+}
 _OPENMMLAB_VIT: Renames = {
     r"^layers\.": "blocks.",
     r"^ln1\.": "norm.",
@@ -69,21 +73,20 @@ _TIMM_VIT: Renames = {
     r"\.mlp\.(w3|lin2)\.": ".mlp.fc2.",
     r"\.mlp\.(w1|fc1_g)\.": ".mlp.gate.",
     r"\.mlp\.(w2|fc1_x)\.": ".mlp.up.",
-    **_SPLIT_BIAS,
+    r"\.attn\.([qv])_bias$": r".attn.\1.bias",
 }
 
 OURS = Layout(
     "vitswin_mm",
     stem=r"patch_embed\.projection",
     marker=r"(stages\.\d+\.)?blocks\.\d+\.mlp\.",
-    renames=_SPLIT_BIAS,
     openmmlab_order=True,
 )
 OPENMMLAB_SWIN = Layout(
     "OpenMMLab Swin",
     stem=r"patch_embed\.projection",
     marker=r"stages\.\d+\.blocks\.\d+\.attn\.w_msa\.",
-    renames={r"\.w_msa\.": ".", **_OPENMMLAB_MLP, **_SPLIT_BIAS},
+    renames=_OPENMMLAB_SWIN,
     openmmlab_order=True,
 )
 MMSEG_VIT = Layout(
@@ -100,6 +103,13 @@ MMSEG_VIT = Layout(
 
 LAYOUTS = (
     OURS,
+    Layout(
+        "mmpretrain SwinV2",
+        stem=r"patch_embed\.projection",
+        marker=r"stages\.\d+\.blocks\.\d+\.attn\.w_msa\.logit_scale",
+        renames={**_OPENMMLAB_SWIN, **_MERGING_FIRST},
+        openmmlab_order=True,
+    ),
     OPENMMLAB_SWIN,
     Layout(
         "Microsoft Swin",  # timm before 0.9 too
@@ -108,13 +118,10 @@ LAYOUTS = (
         renames=_MICROSOFT,
     ),
     Layout(
-        "timm Swin",  # A stage starts with the patch merging that ends the one before it in ours.
+        "timm Swin",
         stem=r"patch_embed\.proj",
         marker=r"layers[._]\d+\.blocks\.",
-        renames={
-            **_MICROSOFT,
-            r"^stages\.(\d+)\.downsample": lambda key: f"stages.{int(key[1]) - 1}.downsample",
-        },
+        renames={**_MICROSOFT, **_MERGING_FIRST},
     ),
     Layout(
         "torchvision Swin",  # After the stem, odd entries are blocks and even ones patch merging.

@@ -81,7 +81,8 @@ def translate(checkpoint: Mapping[str, Tensor], prefix: str | None = None) -> We
         elif DERIVED.search(name):
             continue
         elif _BACKBONE_PART.match(name):
-            weights.tensors[name] = tensor
+            mask = checkpoint.get(f"{key}_mask")  # DINOv3 switches its key bias off with this.
+            weights.tensors[name] = tensor if mask is None else tensor * mask
         else:
             (weights.leftovers if TASK_PARTS.match(name) else weights.unknown).append(key)
 
@@ -126,7 +127,9 @@ def _choose_backbone(keys: Iterable[str], wanted: str | None) -> tuple[str, Layo
 def _join_projections(weights: Weights) -> None:
     """A set that lacks a piece stays apart, and is then reported as missing."""
     tensors = weights.tensors
-    has_key_bias = any(name.endswith(".attn.k.bias") for name in tensors)  # DINOv3 has none.
+    # DINOv3 has no key bias, and in transformers it says `up` even where there is no gate.
+    has_key_bias = any(name.endswith(".attn.k.bias") for name in tensors)
+    mlp_parts = ("gate", "up") if any(".mlp.gate." in name for name in tensors) else ("up",)
 
     def join(module: str, whole: str, parts: tuple[str, ...], kind: str) -> None:
         names = [f"{module}.{part}.{kind}" for part in parts]
@@ -148,7 +151,7 @@ def _join_projections(weights: Weights) -> None:
             tensors[f"{attn}.k.bias"] = torch.zeros_like(tensors[f"{attn}.q.bias"])
         for kind in ("weight", "bias"):
             join(attn, "qkv", ("q", "k", "v"), kind)
-            join(f"{block}.mlp", "fc1", ("gate", "up"), kind)
+            join(f"{block}.mlp", "fc1", mlp_parts, kind)
 
 
 def _shape_embeddings(weights: Weights) -> None:

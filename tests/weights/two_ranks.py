@@ -1,0 +1,34 @@
+"""Run by torchrun: load a URL, then take the state dict out of DDP and FSDP and put it back."""
+
+import sys
+
+import torch
+import torch.distributed as dist
+from torch.distributed.checkpoint.state_dict import (
+    StateDictOptions,
+    get_model_state_dict,
+    set_model_state_dict,
+)
+from torch.distributed.fsdp import FullyShardedDataParallel
+from torch.distributed.fsdp.wrap import ModuleWrapPolicy
+from torch.nn.parallel import DistributedDataParallel
+
+from tests.weights.common import assert_same_state, initialised, snapshot, swin
+from vitswin_mm.layers.block import Block
+
+
+def shard(model):
+    policy = ModuleWrapPolicy({Block})
+    return FullyShardedDataParallel(model, auto_wrap_policy=policy, device_id=torch.device("cpu"))
+
+
+if __name__ == "__main__":
+    dist.init_process_group("gloo")
+    expected = snapshot(torch.nn.Sequential(initialised(swin, sys.argv[1])))
+    whole = StateDictOptions(full_state_dict=True)
+    for wrap in DistributedDataParallel, shard:
+        model, plain = wrap(torch.nn.Sequential(swin())), torch.nn.Sequential(swin())
+        set_model_state_dict(model, dict(expected), options=whole)
+        plain.load_state_dict(get_model_state_dict(model, options=whole))
+        assert_same_state(plain, expected)
+    dist.destroy_process_group()
