@@ -22,7 +22,7 @@ model = dict(
             type="AnchorGenerator", ratios=[1.0], scales=[4], strides=[8, 16, 32, 64]
         ),
         bbox_coder=dict(type="DeltaXYWHBBoxCoder", target_stds=[0.1, 0.1, 0.2, 0.2]),
-        loss_cls=dict(type="FocalLoss"),
+        loss_cls=dict(type="FocalLoss", use_sigmoid=True),  # The head reads it from here.
         loss_bbox=dict(type="GIoULoss", loss_weight=2.0),
     ),
     train_cfg=dict(assigner=dict(type="ATSSAssigner", topk=9), allowed_border=-1, pos_weight=-1),

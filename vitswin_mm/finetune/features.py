@@ -60,7 +60,7 @@ def extract_levels(pretrained: Pretrained, image: np.ndarray) -> Iterator[Level]
         if pretrained.is_swin:
             name, blocks = f"Stage {index}", backbone.stages[index].blocks
         else:
-            name, blocks = f"Block {index}", backbone.blocks[: index + 1]
+            name, blocks = f"Block {index}", backbone.blocks[index : index + 1]
         window, shift = (
             max(getattr(block.attn, key, 0) for block in blocks) for key in ("window_size", "shift")
         )

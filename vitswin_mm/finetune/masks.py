@@ -95,8 +95,8 @@ def _class_values(contents: dict[Path, set[int]], has_palette: bool) -> list[int
             f"{holder(1)} marks objects with 1 and {holder(IGNORE)} with 255: use one for all masks"
         )
     # Among class ids 255 means unlabelled. In a mask made to be looked at, it is white.
-    are_ids = max(values) == IGNORE and any(0 < value < 16 for value in values)
-    values -= {IGNORE} if are_ids else set()
+    if (has_palette and len(values) > 2) or any(0 < value < 16 for value in values):
+        values.discard(IGNORE)
     if len(values) < 2:
         raise InputError(f"{richest} and the other masks hold only one class, {values}")
     return sorted(values)
