@@ -34,8 +34,9 @@ def test_coco_with_gaps_unused_classes_and_empty_images(tmp_path):
 
 
 def test_classes_are_matched_by_name_across_files(tmp_path):
-    write_coco(coco_folder(tmp_path) / "val.json", {"c.jpg": [CAT]}, {3: "dog"})
-    assert written_boxes(read_dataset(tmp_path), tmp_path / "out", "val") == [("dog", CAT[1], 0)]
+    coco_folder(tmp_path, {3: "cat", 17: "é b"})
+    write_coco(tmp_path / "val.json", {"c.jpg": [CAT]}, {3: "e\u0301\xa0b "})
+    assert written_boxes(read_dataset(tmp_path), tmp_path / "out", "val") == [("é b", CAT[1], 0)]
 
 
 def test_boxes_are_clipped_and_empty_ones_dropped(tmp_path):

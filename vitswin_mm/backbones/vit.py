@@ -435,8 +435,9 @@ def _resolve_padding(patch_pad: str | int | Sequence[int] | None) -> str | tuple
     if isinstance(patch_pad, str):
         require_choice("patch_pad", patch_pad, ("corner", "same"))
         return patch_pad
-    sides = patch_pad if isinstance(patch_pad, Sequence) else [patch_pad or 0]
-    return sides[0], sides[-1]
+    if patch_pad is None or isinstance(patch_pad, int):
+        return patch_pad or 0, patch_pad or 0
+    return patch_pad[0], patch_pad[-1]
 
 
 def _make_mlp(

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from .files import ImageIndex, InputError, split_of, words
-from .samples import Box, Sample, checked_box
+from .samples import Box, Sample, checked_box, class_name
 
 
 def find_coco(root: Path, files: list[Path]) -> dict[Path, Any]:
@@ -42,7 +42,7 @@ def read_coco(file: Path, content: Any, images: ImageIndex) -> tuple[list[Sample
         )
         names: dict[str, str] = {}
         for entry in categories:
-            _add(names, entry, str(entry["name"]).strip())
+            _add(names, entry, class_name(entry["name"]))
         samples: dict[str, Sample] = {}
         for entry in pictures:
             size = int(entry.get("width") or 0), int(entry.get("height") or 0)
@@ -59,7 +59,7 @@ def read_coco(file: Path, content: Any, images: ImageIndex) -> tuple[list[Sample
             samples[_id(entry["image_id"])].boxes.append(box)
     except InputError:
         raise
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise InputError(f"{where}: {cause}, in {str(entry)[:200]}") from None
     return list(samples.values()), [names[key] for key in sorted(names, key=lambda k: (len(k), k))]

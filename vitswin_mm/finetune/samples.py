@@ -1,6 +1,7 @@
 """What every annotation format is read into."""
 
 import math
+import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -27,6 +28,11 @@ class Sample:
     size: tuple[int, int] = (0, 0)  # width and height; 0 until something states them
     boxes: list[Box] = field(default_factory=list)
     labels: set[str] = field(default_factory=set)
+
+
+def class_name(name: object) -> str:
+    """One spelling for names that differ only in their spaces, or in how accents are composed."""
+    return "" if name is None else " ".join(unicodedata.normalize("NFC", str(name)).split())
 
 
 def checked_box(box: Box, where: str) -> Box:

@@ -4,7 +4,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from .files import ImageIndex, InputError
-from .samples import Box, Sample, checked_box
+from .samples import Box, Sample, checked_box, class_name
 
 
 def find_voc(root: Path, files: list[Path]) -> dict[Path, ElementTree.Element]:
@@ -37,6 +37,6 @@ def read_voc(
     for element in annotation.findall("object"):
         x0, y0, x1, y1 = (number(element, f"bndbox/{n}") for n in ("xmin", "ymin", "xmax", "ymax"))
         difficult = (element.findtext("difficult") or "").strip().lower() in ("1", "true")
-        box = Box((element.findtext("name") or "").strip(), x0, y0, x1, y1, difficult)
+        box = Box(class_name(element.findtext("name")), x0, y0, x1, y1, difficult)
         sample.boxes.append(checked_box(box, where))
     return sample
