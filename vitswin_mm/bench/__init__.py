@@ -1,0 +1,1 @@
+"""Timing our backbones beside their peers; `vitswin-mm bench` is the interface."""
