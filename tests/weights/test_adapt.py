@@ -191,6 +191,13 @@ def test_a_fifth_stage_is_new_and_a_dropped_one_unused():
     assert "not needed: stages.2, stages.3, norm3" in str(shorter.load_report)
 
 
+def test_a_new_stage_is_initialised_for_training(tmp_path):
+    size = dict(embed_dims=4, num_heads=(1,) * 5, strides=(4, 2, 2, 2, 2))
+    file = save(swin(depths=(1,) * 4, **size).state_dict(), tmp_path)
+    weight = initialised(swin, file, depths=(1,) * 5, **size).stages[4].blocks[0].mlp.fc1.weight
+    assert weight.std().item() == pytest.approx(0.02, rel=0.05)
+
+
 def test_a_correct_load_reports_in_a_few_lines():
     ours = SwinBackbone.from_pretrained(FIXTURES / "microsoft_swin.pth", window_size=4)
     total = sum(parameter.numel() for parameter in ours.parameters())

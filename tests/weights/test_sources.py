@@ -11,6 +11,7 @@ import huggingface_hub
 import pytest
 import torch
 import transformers
+from mmengine.runner import load_checkpoint
 from safetensors.torch import save_file
 
 from tests.stack import ROOT, python
@@ -100,6 +101,12 @@ def test_missing_source(offline_hub, name, message):
         initialised(swin, name)
 
 
+def test_a_trained_model_on_the_hub_keeps_its_classes(offline_hub):
+    meta = dict(dataset_meta=dict(classes=["cell"]))
+    save(dict(state_dict=swin().state_dict(), meta=meta | dict(config="1/0")), offline_hub)
+    assert load_checkpoint(swin(), "hf://owner/model/weights.pth")["meta"] == meta
+
+
 def test_a_local_path_wins_over_a_hub_name(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert is_hub_name("timm/swin_tiny_patch4_window7_224.ms_in1k")
@@ -176,4 +183,4 @@ def test_a_load_holds_one_copy_of_the_file(tmp_path):
     """Joining all the queries, keys and values at once would take a quarter more."""
     transformers.SwinModel(transformers.SwinConfig(depths=[2, 2, 8, 2])).save_pretrained(tmp_path)
     growth = int(python("-c", PEAK, tmp_path, check=True).stdout.split()[-1])
-    assert growth < 1.15 * (tmp_path / "model.safetensors").stat().st_size
+    assert growth < 1.1 * (tmp_path / "model.safetensors").stat().st_size

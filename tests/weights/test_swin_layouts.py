@@ -151,6 +151,10 @@ def test_torchvision(tmp_path, image, version):
     )
     ours = SwinBackbone.from_pretrained(save(randomise(theirs).eval().state_dict(), tmp_path))
     assert_close(ours(image)[-1], theirs.norm(theirs.features(image)).movedim(-1, 1))
+    padded = torch.randn(1, 3, 68, 100, requires_grad=True)
+    maps = ours(padded)[-1], theirs.norm(theirs.features(padded)).movedim(-1, 1)
+    assert_close(*maps)
+    assert_close(*(torch.autograd.grad(each.sin().sum(), padded)[0] for each in maps))
     assert (ours.version, ours.load_report.layout) == (version, "torchvision Swin")
 
 
@@ -177,6 +181,21 @@ def test_transformers_backbone_at_any_size(tmp_path, as_folder):
     )
     image = torch.randn(1, 3, 67, 101)
     for actual, expected in zip(ours(image), theirs(image).feature_maps, strict=True):
+        assert_close(actual, expected)
+
+
+@pytest.mark.parametrize("name", ["Mask2Former", "MaskFormer"])
+def test_transformers_whole_segmentor(tmp_path, name):
+    kind = transformers.SwinConfig if name == "Mask2Former" else transformers.MaskFormerSwinConfig
+    backbone = kind(embed_dim=8, depths=[2] * 4, num_heads=[1] * 4, window_size=2)
+    backbone.out_indices = [1, 2, 3, 4]
+    small = dict(encoder_layers=1, decoder_layers=2) if name == "Mask2Former" else {}
+    config = getattr(transformers, f"{name}Config")(backbone_config=backbone, **small)
+    theirs = getattr(transformers, f"{name}Model")(config).eval()
+    encoder, image = randomise(theirs.pixel_level_module.encoder), torch.randn(1, 3, 128, 128)
+    theirs.save_pretrained(tmp_path)
+    ours = SwinBackbone.from_pretrained(tmp_path)
+    for actual, expected in zip(ours(image), encoder(image).feature_maps, strict=True):
         assert_close(actual, expected)
 
 

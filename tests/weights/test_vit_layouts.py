@@ -189,7 +189,8 @@ def test_transformers_config_is_followed(tmp_path, name, config):
     height, width = config.get("image_size", (16, 16))
     image = torch.randn(1, 3, height, width)
     expected = to_map(run(theirs, image), height // 4, width // 4)
-    assert_close(ViTBackbone.from_pretrained(tmp_path)(image)[-1], expected)
+    for source in tmp_path, tmp_path / "model.safetensors":
+        assert_close(ViTBackbone.from_pretrained(source)(image)[-1], expected)
 
 
 def test_transformers_sam(tmp_path):
@@ -255,7 +256,8 @@ def test_mae_starts_vitdet(tmp_path):
     assert not theirs.load_state_dict(names, strict=False).missing_keys
     image = torch.randn(2, 3, 20, 36)
     assert_close(ours(image)[-1], theirs(image).last_hidden_state)
-    assert all("rel_pos" in name for name in ours.load_report.new)
+    new = "new, as expected: blocks.*.attn.rel_pos_h, blocks.*.attn.rel_pos_w (6 tensors)"
+    assert new in str(ours.load_report)
 
 
 def test_original_dinov2(tmp_path):

@@ -4,11 +4,13 @@ import sys
 
 import torch
 import torch.distributed as dist
+from torch.distributed._composable.fsdp import fully_shard
 from torch.distributed.checkpoint.state_dict import (
     StateDictOptions,
     get_model_state_dict,
     set_model_state_dict,
 )
+from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel
 from torch.distributed.fsdp.wrap import ModuleWrapPolicy
 from torch.nn.parallel import DistributedDataParallel
@@ -22,11 +24,15 @@ def shard(model):
     return FullyShardedDataParallel(model, auto_wrap_policy=policy, device_id=torch.device("cpu"))
 
 
+def shard_each_parameter(model):
+    return fully_shard(model, mesh=init_device_mesh("cpu", (2,)))
+
+
 if __name__ == "__main__":
     dist.init_process_group("gloo")
     expected = snapshot(torch.nn.Sequential(initialised(swin, sys.argv[1])))
     whole = StateDictOptions(full_state_dict=True)
-    for wrap in DistributedDataParallel, shard:
+    for wrap in DistributedDataParallel, shard, shard_each_parameter:
         model, plain = wrap(torch.nn.Sequential(swin())), torch.nn.Sequential(swin())
         set_model_state_dict(model, dict(expected), options=whole)
         plain.load_state_dict(get_model_state_dict(model, options=whole))

@@ -20,7 +20,7 @@ from ..weights.report import LoadReport
 from ..weights.settings import apply_config, assume
 from ..weights.sources import config_of, tensors_of
 from ..weights.stem import Bands
-from ..weights.translate import Weights, recognise, translate
+from ..weights.translate import Weights, is_swin, recognise, translate
 
 Self = TypeVar("Self", bound="PretrainedModule")
 Source = str | os.PathLike[str]
@@ -114,12 +114,14 @@ class PretrainedModule(BaseModule):
             return adapt(weights, target, str(source), bands, strict)
 
     def _start_from(self, loads: list[tuple[Weights, LoadReport]], init_cfgs: Any = ()) -> None:
-        self.reset_parameters()
+        # Only a whole new stage needs more than the values that its constructor gave it.
+        if all(is_swin(report.new) for _, report in loads):
+            self.reset_parameters()
         initialize(self, list(init_cfgs))
         ours = self._tensors()
         for weights, report in loads:
             for name in weights.tensors:
-                ours[name].copy_(weights.take(name).detach())
+                weights.copy_to(name, ours[name])
             self._publish(report)
         self._is_init = True
 
@@ -139,9 +141,9 @@ class PretrainedModule(BaseModule):
                 if key.removeprefix(prefix) not in weights.unknown:
                     del state_dict[key]
             for name in weights.tensors:
-                tensor = weights.take(name)
-                if name in weights.pieces and not metadata.get("assign_to_params_buffers"):
-                    tensor = ours[name].copy_(tensor.detach())  # Or all would be in memory twice.
+                # Pieces are joined in the parameter itself, or all would be in memory twice.
+                in_place = name in weights.pieces and not metadata.get("assign_to_params_buffers")
+                tensor = weights.copy_to(name, ours[name]) if in_place else weights.take(name)
                 state_dict[prefix + name] = tensor
             state_dict.update({prefix + name: ours[name] for name in report.new})
             self._publish(report)

@@ -55,6 +55,7 @@ class SwinBackbone(Backbone):
 
     kind = "Swin"
     sizes = SWIN_SIZES
+    stages: Any  # BasicLayers, in a ModuleList, which would type them as bare Modules
 
     def __init__(
         self,

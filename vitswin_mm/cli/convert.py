@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 from mmengine.runner.checkpoint import CheckpointLoader
 
-from ..weights.sources import tensors_of
+from ..weights.sources import plain_meta, tensors_of
 from ..weights.stock import to_stock
 from . import UsageError
 
@@ -33,11 +33,9 @@ def run(args: argparse.Namespace) -> None:
         state_dict = to_stock(tensors_of(checkpoint))
     except ValueError as error:
         raise UsageError(f"cannot convert {args.checkpoint}: {error}") from None
-    # Its config names our backbone, and stock cannot unpickle its log on current torch.
-    meta = checkpoint.get("meta", {})
-    meta = {key: meta[key] for key in ("dataset_meta", "epoch", "iter") if key in meta}
     output.parent.mkdir(parents=True, exist_ok=True)
     partial = output.with_name(f"{output.name}.{os.getpid()}.partial")
-    torch.save({"state_dict": state_dict, "meta": meta}, partial)
+    # Nothing else: on current torch, stock cannot unpickle the Runner's log.
+    torch.save({"state_dict": state_dict, "meta": plain_meta(checkpoint)}, partial)
     partial.replace(output)
     print(f"Wrote {output}")

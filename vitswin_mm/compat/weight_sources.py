@@ -20,8 +20,10 @@ _load_whole_model = mmengine_checkpoint.load_state_dict
 
 
 def load_from_local(filename: str, map_location: Any = None) -> Any:
-    if (folder := Path(filename).expanduser()).is_dir():
-        return sources.load_folder(folder)
+    if (path := Path(filename).expanduser()).is_dir():
+        return sources.load_folder(path)
+    if path.name in sources.FOLDER_FILES:  # The config beside it belongs to it.
+        return sources.load_folder(path.parent, [path])
     if sources.is_hub_name(filename):
         return sources.load_from_hub(filename)
     return checkpoint_loading.load_from_local(filename, map_location)
@@ -37,8 +39,8 @@ def load_state_dict(
     if len(backbones) == 1 and not strict:
         [(name, backbone)] = backbones.items()
         # Wrappers such as DDP add `module.` to names, and mmengine looks through them.
-        prefix = ".".join(part for part in name.split(".") if part != "module") + "."
-        has_own_part = not name or any(key.startswith(prefix) for key in state_dict)
+        prefix = "".join(f"{part}." for part in name.split(".") if part not in ("", "module"))
+        has_own_part = any(key.startswith(prefix) for key in state_dict)
         if not has_own_part and recognise(sources.tensors_of(state_dict)):
             message = (
                 f"The checkpoint has no keys under '{prefix}', so only its backbone is loaded."

@@ -95,7 +95,7 @@ def _set_aside_optional_parts(
     tensors: dict[str, Tensor], ours: dict[str, Tensor], report: LoadReport
 ) -> None:
     """Parts that only one side has, and whose absence is no damage. Half a part is damage."""
-    either = [r"norm\.", *(rf"norm{stage}\." for stage in range(16))]
+    either = {rf"{name.partition('.')[0]}\." for name in tensors | ours if name.startswith("norm")}
     may_be_new, may_be_unused = [*either, r".*\.rel_pos_[hw]$"], [*either, "cls_token"]
     if is_swin(ours):
         their_count, our_count = (len(indices(names, "stages.")) for names in (tensors, ours))

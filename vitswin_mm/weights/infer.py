@@ -12,7 +12,7 @@ from .translate import STEM, Weights, is_swin
 
 def infer_arguments(weights: Weights, overrides: Mapping[str, Any]) -> dict[str, Any]:
     tensors = weights.tensors
-    arguments = assume(weights) | shape_arguments(tensors) | weights.stated
+    arguments = assume(weights) | weights.habits | shape_arguments(tensors) | weights.stated
     if not is_swin(tensors):
         family = None if weights.layout is MMSEG_VIT else guess_family(tensors)
         arguments["family"] = overrides.get("family", arguments.get("family", family))

@@ -1,8 +1,6 @@
 """What a load did, in a few lines."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -48,11 +46,13 @@ class LoadReport:
         )
 
 
-def summarise(names: Iterable[str], limit: int = 6) -> str:
-    """Tensor names, grouped by the part of the model that they belong to."""
-    names = list(names)
+def summarise(names: list[str], limit: int = 6) -> str:
+    """Tensor names in the most detail that fits: themselves, their kinds, or the model's parts."""
     if len(names) <= 3:
         return ", ".join(names)
-    parts = Counter(re.sub(r"(\.\d+)?(\..*)?$", r"\1", name, count=1) for name in names)
-    rest = f" and {len(parts) - limit} more" if len(parts) > limit else ""
-    return f"{', '.join(list(parts)[:limit])}{rest} ({len(names)} tensors)"
+    kinds = [re.sub(r"\.\d+\.", ".*.", re.sub(r"\.(weight|bias)$", "", name)) for name in names]
+    if len(set(kinds)) > limit:
+        kinds = [re.sub(r"(\.\d+)?\..*", r"\1", name, count=1) for name in names]
+    shown = list(dict.fromkeys(kinds))
+    rest = f" and {len(shown) - limit} more" if len(shown) > limit else ""
+    return f"{', '.join(shown[:limit])}{rest} ({len(names)} tensors)"

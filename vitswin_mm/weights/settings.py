@@ -11,7 +11,7 @@ from typing import Any
 from .architecture import guess_family, shape_arguments
 from .layouts import MMSEG_VIT
 from .record import as_plain_data
-from .translate import Weights, is_swin
+from .translate import STEM, Weights, is_swin
 
 Arguments = dict[str, Any]
 
@@ -143,8 +143,7 @@ def _apply_timm(weights: Weights, config: Mapping[str, Any]) -> None:
         stated["act_cfg"] = _activation(activation)
     if name.startswith("samvit"):
         stated["norm_cfg"] = dict(type="LN")  # Its blocks keep torch's epsilon, unlike SAM's own.
-    if "pos_embed" in weights.tensors:
-        stated["interpolate_antialias"] = True
+    weights.habits["interpolate_antialias"] = True
 
 
 def _activation(name: str) -> dict[str, str]:
@@ -155,7 +154,7 @@ def _activation(name: str) -> dict[str, str]:
 
 def _grid(weights: Weights, size: Any) -> tuple[int, int]:
     height, width = (size, size) if isinstance(size, int) else size
-    rows, columns = weights.tensors["patch_embed.projection.weight"].shape[2:]
+    rows, columns = weights.tensors[STEM].shape[2:]
     return height // rows, width // columns
 
 

@@ -23,6 +23,7 @@ _FOLDER_WEIGHTS = (
     ("model.safetensors", "model-*-of-*.safetensors"),
     ("pytorch_model.bin", "pytorch_model-*-of-*.bin"),
 )
+FOLDER_FILES = tuple(whole for whole, _ in _FOLDER_WEIGHTS)
 # Where training scripts keep the weights, beside optimizer state and averaged copies.
 _CONTAINERS = ("state_dict", "model", "model_state_dict", "module", "teacher")
 
@@ -49,10 +50,11 @@ def load_folder(folder: Path, files: list[Path] | None = None) -> dict[str, Any]
         raise FileNotFoundError(f"{folder} holds no model.safetensors or pytorch_model.bin")
     tensors: OrderedDict[str, Tensor] = OrderedDict()
     for file in files:
-        tensors.update(tensors_of(load_file(file, "cpu")))
+        checkpoint = load_file(file, "cpu")
+        tensors.update(tensors_of(checkpoint))
     if (config := folder / "config.json").is_file():
         vars(tensors)["_metadata"] = {"": {"config": json.loads(config.read_bytes())}}
-    return {"state_dict": tensors, "meta": {}}
+    return {"state_dict": tensors, "meta": plain_meta(checkpoint)}
 
 
 def load_from_hub(name: str, map_location: Any = None) -> dict[str, Any]:
@@ -101,6 +103,12 @@ def config_of(checkpoint: Any) -> dict[str, Any]:
     """The config.json that `load_folder` found, if any."""
     tensors = checkpoint.get("state_dict") if isinstance(checkpoint, Mapping) else None
     return getattr(tensors, "_metadata", {}).get("", {}).get("config", {})
+
+
+def plain_meta(checkpoint: Any) -> dict[str, Any]:
+    """What of a Runner's notes stays true when the weights go elsewhere: not its config."""
+    meta = checkpoint.get("meta", {}) if isinstance(checkpoint, Mapping) else {}
+    return {key: meta[key] for key in ("dataset_meta", "epoch", "iter") if key in meta}
 
 
 def _find(folder: Path, patterns: tuple[str, ...]) -> list[Path]:

@@ -7,16 +7,16 @@ import torch
 from torch import Tensor
 
 from .architecture import shape_arguments, window_of
-from .layouts import OURS
+from .layouts import OURS, Renames
 from .translate import Weights, is_swin, recognise, translate
 
-_MLP = {
+_MLP: Renames = {
     r"mlp\.fc1\.": "ffn.layers.0.0.",
     r"mlp\.act\.(?=\D)": "ffn.layers.0.1.",
     r"mlp\.act\.(\d+)\.": lambda key: f"ffn.layers.{(int(key[1]) + 1) // 3}.0.",
 }
-_SWIN = {r"\.attn\.": ".attn.w_msa.", **_MLP}
-_VIT = {
+_SWIN: Renames = {r"\.attn\.": ".attn.w_msa.", **_MLP}
+_VIT: Renames = {
     r"^blocks\.": "layers.",
     r"^pre_norm\.": "ln_pre.",
     r"^norm\.": "ln1.",

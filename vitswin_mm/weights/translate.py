@@ -24,11 +24,12 @@ class Weights:
 
     Attributes:
         tensors: these may be the checkpoint's own, so they are replaced and never changed.
-        pieces: matrices that the checkpoint holds in parts. `tensors` has only their shape, and
-            `take` joins them, so that no second copy of them all is ever in memory.
+        pieces: tensors that the checkpoint holds in parts or in another order, as views that
+            list the values in ours. `tensors` has only their shape, so no copy is in memory.
         leftovers: the checkpoint's keys for heads and other parts of a whole model.
         unknown: its keys beside the backbone's that no layout accounts for.
         stated: the constructor arguments that it states, or that its buffers give away.
+        habits: how its library runs any weights, which `from_pretrained` copies.
         pos_grid: the grid of its position embedding, where it says so.
     """
 
@@ -38,10 +39,20 @@ class Weights:
     leftovers: list[str] = field(default_factory=list)
     unknown: list[str] = field(default_factory=list)
     stated: dict[str, Any] = field(default_factory=dict)
+    habits: dict[str, Any] = field(default_factory=dict)
     pos_grid: tuple[int, int] | None = None
 
     def take(self, name: str) -> Tensor:
-        return torch.cat(self.pieces[name]) if name in self.pieces else self.tensors[name]
+        if name not in self.pieces:
+            return self.tensors[name]
+        return self.copy_to(name, self.pieces[name][0].new_empty(self.tensors[name].shape))
+
+    def copy_to(self, name: str, target: Tensor) -> Tensor:
+        pieces = self.pieces.get(name, [self.tensors[name]])
+        rows = [piece.numel() * len(target) // target.numel() for piece in pieces]
+        for part, piece in zip(target.split(rows), pieces, strict=True):
+            part.view_as(piece).copy_(piece.detach())
+        return target
 
 
 def recognise(keys: Iterable[str]) -> dict[str, Layout]:
@@ -91,7 +102,7 @@ def translate(checkpoint: Mapping[str, Tensor], prefix: str | None = None) -> We
     if is_swin(weights.tensors):
         _name_final_norm(weights.tensors)
         if not layout.openmmlab_order:
-            _reorder_merging(weights.tensors)
+            _reorder_merging(weights)
     if offset_tables:
         weights.stated |= _swin_v2_windows([offset_tables[i] for i in sorted(offset_tables)])
     return weights
@@ -174,14 +185,16 @@ def _name_final_norm(tensors: dict[str, Tensor]) -> None:
         tensors.setdefault(name.replace("norm", f"norm{last}"), tensors.pop(name))
 
 
-def _reorder_merging(tensors: dict[str, Tensor]) -> None:
+def _reorder_merging(weights: Weights) -> None:
     """From channels ordered by (column, row, channel) to (channel, row, column)."""
+    tensors = weights.tensors
     for name, tensor in tensors.items():
         stage, _, part = name.partition(".downsample.")
         reduction = tensors.get(f"{stage}.downsample.reduction.weight")
         # SwinV2's norm follows the reduction, and is half as wide.
         if part and reduction is not None and tensor.shape[-1] == reduction.shape[-1]:
-            tensors[name] = tensor.unflatten(-1, (2, 2, -1)).transpose(-1, -3).flatten(-3)
+            weights.pieces[name] = [tensor.unflatten(-1, (2, 2, -1)).transpose(-1, -3)]
+            tensors[name] = tensor.to("meta")
 
 
 def _swin_v2_windows(tables: list[Tensor]) -> dict[str, list[int]]:
