@@ -160,7 +160,8 @@ def test_torchvision(tmp_path, image, version):
 
 @pytest.mark.parametrize("as_folder", [True, False])
 def test_transformers_classifier(tmp_path, image, as_folder):
-    config = transformers.SwinConfig(**TRANSFORMERS, use_absolute_embeddings=True)
+    absolute = not transformers.__version__.startswith("4.")  # Which cannot run its own.
+    config = transformers.SwinConfig(**TRANSFORMERS, use_absolute_embeddings=absolute)
     theirs = randomise(transformers.SwinForImageClassification(config)).eval()
     theirs.save_pretrained(tmp_path, max_shard_size="40KB")
     assert len(json.loads((tmp_path / "model.safetensors.index.json").read_text())) > 1

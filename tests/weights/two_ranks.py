@@ -1,5 +1,6 @@
 """Run by torchrun: load a URL, then take the state dict out of DDP and FSDP and put it back."""
 
+import copy
 import sys
 
 import torch
@@ -15,7 +16,7 @@ from torch.distributed.fsdp import FullyShardedDataParallel
 from torch.distributed.fsdp.wrap import ModuleWrapPolicy
 from torch.nn.parallel import DistributedDataParallel
 
-from tests.weights.common import assert_same_state, initialised, snapshot, swin
+from tests.weights.common import assert_same_state, initialised, swin
 from vitswin_mm.layers.block import Block
 
 
@@ -30,11 +31,11 @@ def shard_each_parameter(model):
 
 if __name__ == "__main__":
     dist.init_process_group("gloo")
-    expected = snapshot(torch.nn.Sequential(initialised(swin, sys.argv[1])))
+    source = torch.nn.Sequential(initialised(swin, sys.argv[1]))
     whole = StateDictOptions(full_state_dict=True)
     for wrap in DistributedDataParallel, shard, shard_each_parameter:
         model, plain = wrap(torch.nn.Sequential(swin())), torch.nn.Sequential(swin())
-        set_model_state_dict(model, dict(expected), options=whole)
+        set_model_state_dict(model, get_model_state_dict(wrap(copy.deepcopy(source))))
         plain.load_state_dict(get_model_state_dict(model, options=whole))
-        assert_same_state(plain, expected)
+        assert_same_state(plain, source.state_dict())
     dist.destroy_process_group()
