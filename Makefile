@@ -44,3 +44,4 @@ build/onedl: | $(VENV)/.has-test
 	PYTHON=$(BIN)/python MMCV=onedl-mmcv==2.3.6 tools/build_mmcv.sh build/wheels
 	$(BIN)/python -m pip install --no-deps --target $@ build/wheels/onedl_mmcv-*.whl \
 		onedl-mmengine==0.10.12 onedl-mmdetection==3.5.1 onedl-mmsegmentation==1.4.2
+	$(BIN)/python -m pip install --target $@ imaug

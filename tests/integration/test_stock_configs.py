@@ -5,6 +5,7 @@ import re
 
 import pytest
 import torch
+from mmengine.config import Config
 from mmengine.optim import build_optim_wrapper
 from mmengine.registry import MODELS, DefaultScope
 
@@ -41,8 +42,9 @@ def test_rates_and_decays_equal_stock(package, count, monkeypatch):
     monkeypatch.setattr("mmengine.optim.optimizer.default_constructor.print_log", lambda *a, **k: 0)
     swapped, checked = 0, set()
     for name, stock_cfg in stock_configs(package):
-        cfg = copy.deepcopy(stock_cfg)
-        if "model" not in cfg or not swap_backbones(cfg):
+        parts = {key: stock_cfg.get(key) for key in ("default_scope", "model", "optim_wrapper")}
+        cfg = Config(copy.deepcopy(parts))
+        if not swap_backbones(cfg):
             continue
         swapped += 1
         part = "backbone" if "backbone" in cfg.model else "image_encoder"

@@ -2,6 +2,7 @@
 
 import copy
 
+import mmdet
 import pytest
 import torch
 from mmengine.model import revert_sync_batchnorm
@@ -175,6 +176,8 @@ def results_of(model, batch):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_losses_and_predictions_equal_stock(family, device, tmp_path, monkeypatch):
+    if family == "Grounding DINO" and mmdet.__version__ == "3.5.1":
+        pytest.skip("onedl-mmdetection 3.5.1 breaks its decoder, with the stock backbone too")
     cfg = shrunk_config(family)
     if "language_model" in cfg.model:
         use_small_bert(cfg, tmp_path, monkeypatch)

@@ -36,7 +36,7 @@ def test_backbone_fits_its_weights_and_what_follows_it(name):
 def shrunk_model(name, device):
     cfg = read_config(name)
     shrink_heads(cfg)
-    cfg.model.backbone.update(depths=(2, 2, 2, 2), init_cfg=None)
+    cfg.model.backbone.update(depths=(2, 2, 2, 2), drop_path_rate=0.0, init_cfg=None)
     model = revert_sync_batchnorm(build_model(cfg)).to(device)
     model.init_weights()
     if hook := cfg.default_hooks.get("float32_boxes"):
@@ -48,15 +48,14 @@ def shrunk_model(name, device):
 def test_takes_a_training_step_and_predicts(name, device):
     cfg, model = shrunk_model(name, device)
     batch = make_batch(cfg)
-    before = copy.deepcopy(model.backbone)
     with DefaultScope.overwrite_default_scope(cfg.default_scope):
         wrapper = build_optim_wrapper(model, cfg.optim_wrapper)
         assert len(wrapper.optimizer.param_groups) <= 4
         assert model.train_step(copy.deepcopy(batch), wrapper)["loss"].isfinite()
         with torch.no_grad():
             assert len(model.eval().test_step(batch)) == 2
-    for old, new in zip(before.parameters(), model.backbone.parameters(), strict=True):
-        assert new.isfinite().all() and not torch.equal(old, new)
+    for parameter in model.backbone.parameters():
+        assert parameter.isfinite().all() and wrapper.optimizer.state[parameter]["exp_avg"].any()
 
 
 def test_boxes_stay_in_fp32_under_bf16(device):

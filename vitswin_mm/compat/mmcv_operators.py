@@ -128,13 +128,13 @@ def _focal_loss(
 
 
 def sigmoid_focal_loss_forward(
-    logits: Tensor, labels: Tensor, weight: Tensor, output: Tensor, **shape: float
+    logits: Tensor, labels: Tensor, weight: Tensor, output: Tensor, **shape: Any
 ) -> None:
     output.copy_(_focal_loss(logits, labels, weight, **shape))
 
 
 def sigmoid_focal_loss_backward(
-    logits: Tensor, labels: Tensor, weight: Tensor, grad_logits: Tensor, **shape: float
+    logits: Tensor, labels: Tensor, weight: Tensor, grad_logits: Tensor, **shape: Any
 ) -> None:
     loss = functools.partial(_focal_loss, labels=labels, weight=weight, **shape)
     _write_gradients(loss, [logits], None, [grad_logits])
