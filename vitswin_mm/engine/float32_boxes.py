@@ -14,7 +14,7 @@ class Float32BoxesHook(Hook):
     """Cast to fp32 what dense and box heads return, and what RoI extractors are given.
 
     mmdet builds anchors and RoIs in the dtype of those tensors. In bf16 a coordinate near 1000
-    would move by up to 4 pixels, and neither mask targets nor mmcv's operators accept the dtype.
+    would move by up to 2 pixels, and neither mask targets nor mmcv's operators accept the dtype.
     """
 
     def before_train(self, runner: Any) -> None:
