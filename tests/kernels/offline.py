@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import re
 import subprocess
+import sys
 import tempfile
 from unittest import mock
 
@@ -12,9 +13,13 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
+from vitswin_mm import SwinBackbone, ViTBackbone
 from vitswin_mm.kernels.launch import Kernel
 from vitswin_mm.ops import backend
+from vitswin_mm.ops.deformable_attention import deformable_attention
+from vitswin_mm.ops.window_attention import window_attention
 
+SHARED_MEMORY = {80: 163 * 1024, 86: 99 * 1024, 90: 227 * 1024}  # for one program
 POINTER_TYPES = {torch.float32: "*fp32", torch.float16: "*fp16", torch.bfloat16: "*bf16"}
 
 
@@ -39,7 +44,7 @@ def recorded_variants():
                 if index >= len(pointers) + len(sizes) and value % 16 == 0:
                     aligned.append(index)
         variant = (kernel.jit, signature, constants, aligned, warps, stages)
-        variants[repr(variant)] = variant
+        variants[id(kernel), repr(variant[1:])] = variant
 
     with (
         mock.patch.object(Kernel, "__call__", record),
@@ -65,3 +70,42 @@ def registers_and_spill(compiled):
         command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name]
         usage = subprocess.check_output(command, text=True)
     return tuple(map(int, re.search(r"REG:(\d+) STACK:(\d+)", usage).groups()))
+
+
+def train_swin(size):
+    model = SwinBackbone(depths=(2, 1, 1, 1))
+    with torch.autocast("cpu", torch.bfloat16):
+        maps = model(torch.zeros(size))
+    sum(each.sum() for each in maps).backward()
+
+
+def run_everything():
+    """The usual variants, and the largest ones of each kernel."""
+    train_swin((2, 3, 32, 32))
+    for dtype in (torch.float16, torch.float32):
+        for window, head_size in [(7, 32), (8, 64), (12, 32), (16, 64)]:
+            qkv = torch.zeros(1, 4, 4, 3 * head_size, dtype=dtype, requires_grad=True)
+            table = torch.zeros((2 * window - 1) ** 2, 1)
+            window_attention(qkv, torch.zeros(3 * head_size), table, window, 1, 1).sum().backward()
+    vit = ViTBackbone(family="dinov2", embed_dims=1536, num_layers=1, drop_path_rate=0.1).half()
+    vit(torch.zeros(1, 3, 14, 14).half())[0].sum().backward()
+    value, locations = torch.zeros(1, 1, 1, 32, requires_grad=True), torch.zeros(1, 1, 1, 1, 1, 2)
+    shapes = torch.ones(1, 2, dtype=torch.long)
+    deformable_attention(value, shapes, locations, locations[..., 0]).sum().backward()
+
+
+def main(capability):
+    with recorded_variants() as variants:
+        run_everything()
+    for variant in variants:
+        compiled = compile_variant(variant, capability)
+        (registers, spill), shared = registers_and_spill(compiled), compiled.metadata.shared
+        settings = [value for value in variant[2].values() if value is not None]
+        print(
+            f"{compiled.name} {settings}: {registers} registers, {spill} B spilt, {shared} B shared"
+        )
+        assert shared <= SHARED_MEMORY[capability]
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

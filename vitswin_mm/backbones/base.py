@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_map
 from ..ops.backend import BACKENDS, Backend, compute_dtype, use_kernel
 from ..ops.patches import is_traced
 from .arguments import require_choice
+from .lora import inject_lora, merge_lora
 from .pretrained import PretrainedModule
 from .replay import Replayer
 
@@ -90,11 +91,22 @@ class Backbone(PretrainedModule):
 
     def train(self: Self, mode: bool = True) -> Self:
         super().train(mode)
-        self.freeze()
+        self._freeze()
         return self
 
-    def freeze(self) -> None:
-        """Constructors call this too: DDP and the optimizer are built before `train`."""
+    def choose_trained_parameters(self, lora: dict[str, Any] | None) -> None:
+        """A constructor's last step: DDP and the optimizer are built before `train` is called."""
+        if lora is not None:
+            self.unstored_arguments["lora_scale"] = inject_lora(self, **lora)
+        self._freeze()
+
+    def merge_lora(self: Self) -> Self:
+        """Add the adapters into their layers' weights and remove them. The layers stay frozen."""
+        merge_lora(self)
+        self.unstored_arguments.pop("lora_scale", None)
+        return self
+
+    def _freeze(self) -> None:
         for part in self.frozen_parts():
             part.requires_grad_(False)
             if isinstance(part, nn.Module):

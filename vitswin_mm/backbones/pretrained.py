@@ -20,7 +20,8 @@ from ..weights.report import LoadReport
 from ..weights.settings import apply_config, assume
 from ..weights.sources import config_of, tensors_of
 from ..weights.stem import Bands
-from ..weights.translate import Weights, is_swin, recognise, translate
+from ..weights.translate import Weights, is_swin, recognise, translate, unwrapped
+from .lora import reset_lora
 
 Self = TypeVar("Self", bound="PretrainedModule")
 Source = str | os.PathLike[str]
@@ -117,6 +118,7 @@ class PretrainedModule(BaseModule):
         # Only a whole new stage needs more than the values that its constructor gave it.
         if all(is_swin(report.new) for _, report in loads):
             self.reset_parameters()
+            reset_lora(self)
         initialize(self, list(init_cfgs))
         ours = self._tensors()
         for weights, report in loads:
@@ -137,6 +139,7 @@ class PretrainedModule(BaseModule):
                 apply_config(weights, metadata.get("config", {}))
             report = self._adapt(weights, "the state dict")
             ours = self._tensors()
+            key_of = {unwrapped(name): prefix + name for name in self.state_dict()}
             for key in keys:
                 if key.removeprefix(prefix) not in weights.unknown:
                     del state_dict[key]
@@ -144,8 +147,8 @@ class PretrainedModule(BaseModule):
                 # Pieces are joined in the parameter itself, or all would be in memory twice.
                 in_place = name in weights.pieces and not metadata.get("assign_to_params_buffers")
                 tensor = weights.copy_to(name, ours[name]) if in_place else weights.take(name)
-                state_dict[prefix + name] = tensor
-            state_dict.update({prefix + name: ours[name] for name in report.new})
+                state_dict[key_of[name]] = tensor
+            state_dict.update({key_of[name]: ours[name] for name in report.new})
             self._publish(report)
         state_dict.setdefault(prefix + RECORD_KEY, self.get_extra_state())
         super()._load_from_state_dict(state_dict, prefix, metadata, *args)
@@ -155,7 +158,7 @@ class PretrainedModule(BaseModule):
         if any("_fsdp_wrapped_module" in name for name, _ in self.named_modules(prefix=prefix)):
             return False
         # A few tensors of our own, such as an adapter's, are left to torch and its `strict`.
-        is_few = tensors.keys() <= self._tensors().keys() and not recognise(tensors)
+        is_few = tensors.keys() <= self.state_dict().keys() and not recognise(tensors)
         return not is_few
 
     def get_extra_state(self) -> Tensor:
@@ -165,7 +168,8 @@ class PretrainedModule(BaseModule):
         """Weights are fitted to the backbone, and never the backbone to them."""
 
     def _tensors(self) -> dict[str, Tensor]:
-        return {name: tensor for name, tensor in self.state_dict().items() if name != RECORD_KEY}
+        entries = self.state_dict().items()
+        return {unwrapped(name): tensor for name, tensor in entries if name != RECORD_KEY}
 
     def _publish(self, report: LoadReport) -> None:
         self.load_report = report

@@ -45,6 +45,7 @@ class SwinBackbone(Backbone):
             `embed_dims`, `depths` and `num_heads` that are left out.
         version: 2 is SwinV2: cosine attention, continuous position bias and post-norm.
         pretrained_window_sizes: for SwinV2, each stage's window in pretraining.
+        lora: train low-rank adapters and nothing else; see `lora.inject_lora` for the options.
         backend: 'auto' runs the kernels wherever they can run, 'triton' raises where they
             cannot, and 'torch' never runs them.
         autocast_dtype: 'bfloat16' or 'float16' runs the backbone alone in that precision on
@@ -87,6 +88,7 @@ class SwinBackbone(Backbone):
         arch: str = "tiny",
         version: int = 1,
         pretrained_window_sizes: Sequence[int] | None = None,
+        lora: dict[str, Any] | None = None,
         backend: Backend = "auto",
         autocast_dtype: str | None = None,
         channels_last: bool = False,
@@ -189,7 +191,7 @@ class SwinBackbone(Backbone):
         if is_v2:
             pairs = zip(source_windows, self.window_sizes, strict=True)
             self.unstored_arguments["pretrained_window_sizes"] = [old or own for old, own in pairs]
-        self.freeze()
+        self.choose_trained_parameters(lora)
 
     def extract(self, image: Tensor) -> tuple[Tensor, ...]:
         x = self.patch_embed(image)
@@ -239,6 +241,10 @@ class SwinBackbone(Backbone):
                     nn.init.zeros_(module.bias)
             elif isinstance(module, nn.LayerNorm):
                 module.reset_parameters()
+        if self.version == 2:  # each post-norm branch starts as nothing
+            for name, parameter in self.stages.named_parameters():
+                if name.endswith((".norm1.weight", ".norm2.weight")):
+                    nn.init.zeros_(parameter)
 
 
 def _per_stage(

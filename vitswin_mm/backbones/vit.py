@@ -58,7 +58,7 @@ class ViTBackbone(Backbone):
         mlp_channels: the MLP's hidden width, in place of `mlp_ratio`.
         proj_bias: a bias on attention's output. mmseg's follows `qkv_bias`.
         frozen_stages: 0 freezes the embeddings, and n the first n blocks too.
-        backend, autocast_dtype, channels_last, cuda_graphs: as for `SwinBackbone`.
+        lora, backend, autocast_dtype, channels_last, cuda_graphs: as for `SwinBackbone`.
     """
 
     kind = "ViT"
@@ -111,6 +111,7 @@ class ViTBackbone(Backbone):
         mlp_channels: int | None = None,
         proj_bias: bool | None = None,
         frozen_stages: int = -1,
+        lora: dict[str, Any] | None = None,
         backend: Backend = "auto",
         autocast_dtype: str | None = None,
         channels_last: bool = False,
@@ -248,7 +249,7 @@ class ViTBackbone(Backbone):
             token_stride=token_stride,
             out_indices=self.out_indices,
         )
-        self.freeze()
+        self.choose_trained_parameters(lora)
 
     def _plan_outputs(self, indices: int | Sequence[int] | None, stride: int | None) -> None:
         if indices is None:

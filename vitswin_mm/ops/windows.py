@@ -18,10 +18,13 @@ def split_windows(x: Tensor, padding: Tensor, window: int) -> Tensor:
     if is_traced():
         index = torch.arange(batch * columns * rows, device=x.device)[:, None, None]
         steps = torch.arange(window, device=x.device)
-        y = index % rows * window + steps[:, None]
-        u = index // rows % columns * window + steps
+        # No remainders: ONNX export cannot take one by a size.
+        strip = index // rows
+        image = strip // columns
+        y = (index - strip * rows) * window + steps[:, None]
+        u = (strip - image * columns) * window + steps
         inside = (y < height) & (u < width)
-        tokens = x[index // (rows * columns), y * inside, u * inside]
+        tokens = x[image, y * inside, u * inside]
         return torch.where(inside[..., None], tokens, padding)
     x = torch.cat([x, padding.expand(batch, height, columns * window - width, channels)], 2)
     # The second copy also reorders: a strip of one window's width is a run of whole windows.

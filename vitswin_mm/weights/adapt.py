@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .adapters import adapted_layers, fit_adapters
 from .architecture import Sizes, describe, shape_arguments
 from .layouts import MMSEG_VIT, OURS
 from .positions import EMBEDDINGS, Grid, fit_embedding, fit_relative
@@ -41,6 +42,10 @@ def adapt(
     assumed = assume(weights)
     comparable = is_swin(theirs) == is_swin(ours) and len(theirs[STEM]) == len(ours[STEM])
     if comparable:
+        if merged := fit_adapters(
+            weights, adapted_layers(ours), target.arguments.get("lora_scale")
+        ):
+            report.adapted.append(f"{merged} LoRA adapters merged into their layers")
         _fit_shapes(weights, target, bands, report)
         _fit_biases(weights, target, report)
         _set_aside_optional_parts(weights.tensors, ours, report)
@@ -97,6 +102,7 @@ def _set_aside_optional_parts(
     """Parts that only one side has, and whose absence is no damage. Half a part is damage."""
     either = {rf"{name.partition('.')[0]}\." for name in tensors | ours if name.startswith("norm")}
     may_be_new, may_be_unused = [*either, r".*\.rel_pos_[hw]$"], [*either, "cls_token"]
+    may_be_new += [re.escape(f"{layer}.lora_") for layer in adapted_layers(ours)]
     if is_swin(ours):
         their_count, our_count = (len(indices(names, "stages.")) for names in (tensors, ours))
         last = min(their_count, our_count) - 1

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
+from .adapters import fit_adapters
 from .architecture import shape_arguments, window_of
 from .layouts import OURS, Renames
 from .translate import Weights, is_swin, recognise, translate
@@ -41,6 +42,7 @@ def to_stock(checkpoint: Mapping[str, Tensor]) -> dict[str, Tensor]:
     converted = {k: tensor for k, tensor in checkpoint.items() if not k.startswith(tuple(prefixes))}
     for prefix in prefixes:
         weights = translate({k: t for k, t in checkpoint.items() if k.startswith(prefix)})
+        fit_adapters(weights)
         _require_stock_architecture(weights)
         tensors = _swin(weights.tensors) if is_swin(weights.tensors) else _vit(weights.tensors)
         num_fcs = shape_arguments(weights.tensors).get("num_fcs", 2)

@@ -31,6 +31,7 @@ class Weights:
         stated: the constructor arguments that it states, or that its buffers give away.
         habits: how its library runs any weights, which `from_pretrained` copies.
         pos_grid: the grid of its position embedding, where it says so.
+        lora_scale: the factor on its adapters' updates, where it says so.
     """
 
     layout: Layout
@@ -41,6 +42,7 @@ class Weights:
     stated: dict[str, Any] = field(default_factory=dict)
     habits: dict[str, Any] = field(default_factory=dict)
     pos_grid: tuple[int, int] | None = None
+    lora_scale: float | None = None
 
     def take(self, name: str) -> Tensor:
         if name not in self.pieces:
@@ -81,12 +83,13 @@ def translate(checkpoint: Mapping[str, Tensor], prefix: str | None = None) -> We
         if not key.startswith(prefix):
             weights.leftovers.append(key)
             continue
-        name = key.removeprefix(prefix)
+        name = unwrapped(key.removeprefix(prefix))
         for pattern, replacement in renames.items():
             name = re.sub(pattern, replacement, name)
         if name == RECORD_KEY and layout is OURS:
             record = read_record(tensor)
             weights.stated, weights.pos_grid = record["arguments"], tuple(record["pos_grid"])
+            weights.lora_scale = weights.stated.pop("lora_scale", None)
         elif table := re.fullmatch(r"stages\.(\d+)\..*\.relative_coords_table", name):
             offset_tables[int(table[1])] = tensor
         elif DERIVED.search(name):
@@ -106,6 +109,11 @@ def translate(checkpoint: Mapping[str, Tensor], prefix: str | None = None) -> We
     if offset_tables:
         weights.stated |= _swin_v2_windows([offset_tables[i] for i in sorted(offset_tables)])
     return weights
+
+
+def unwrapped(name: str) -> str:
+    """The name that a tensor had before peft wrapped its layer."""
+    return name.replace(".base_layer.", ".")
 
 
 def is_swin(names: Iterable[str]) -> bool:
