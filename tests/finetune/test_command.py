@@ -105,6 +105,14 @@ def test_the_detector_starts_from_a_low_score_for_each_class(tmp_path, weights):
     assert head.atss_cls.bias.sigmoid().tolist() == pytest.approx([0.01, 0.01])
 
 
+def test_weights_are_named_by_their_link(tmp_path, monkeypatch, weights):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "link.pth").symlink_to(weights["swin"])
+    finetune(coco_folder(tmp_path / "data"), "run", "link.pth", "--no-train")
+    backbone = Config.fromfile("run/config.py").model.backbone
+    assert backbone.init_cfg.checkpoint == str(tmp_path / "link.pth")
+
+
 def test_mistakes_stop_it_before_anything_is_written(tmp_path, weights):
     data, out = coco_folder(tmp_path / "data"), tmp_path / "run"
     for backbone, options, message in [

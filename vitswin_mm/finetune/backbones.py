@@ -37,7 +37,8 @@ class Pretrained:
     def __init__(self, name: str) -> None:
         self.source = NAMED_WEIGHTS.get(name.lower(), name)
         if Path(self.source).exists():
-            self.source = str(Path(self.source).resolve())
+            # Not resolved: in the hub's cache, the link has the suffix that tells the format.
+            self.source = str(Path(self.source).absolute())
         try:
             weights = read_weights(self.source, None, None)
             self.arguments = infer_arguments(weights, {})
