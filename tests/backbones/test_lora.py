@@ -71,14 +71,16 @@ def test_converts_for_stock(image):
 def test_keeps_the_kernels(device):
     pytest.importorskip("triton")
     plain, fused = (
-        MODELS.build(CONFIGS["swin"] | dict(lora=LORA, backend=backend)).to(device)
+        MODELS.build(CONFIGS["swin"] | dict(lora=LORA | dict(lora_alpha=1), backend=backend)).to(
+            device
+        )
         for backend in ("torch", "triton")
     )
     fused.load_state_dict(randomise(plain).state_dict())
     image = torch.randn(1, 3, 20, 31, device=device)
     actual, expected = (
-        outputs_and_gradients(model, [image], [p for p in model.parameters() if p.requires_grad])
-        for model in (fused, plain)
+        outputs_and_gradients(model, [x], [p for p in model.parameters() if p.requires_grad])
+        for model, x in [(fused, image), (plain.double(), image.double())]
     )
     assert_all_close(actual, expected, 2e-5)
 

@@ -50,10 +50,11 @@ def results(model, image):
         dict(out_indices=(1, 0)),
         dict(frozen_stages=0),
         dict(frozen_stages=1),
-        dict(with_cp=False, drop_path_rate=0.6),
+        dict(drop_path_rate=0.6),
         dict(act_cfg=dict(type="ReLU"), norm_cfg=dict(type="LN", eps=0.1, requires_grad=False)),
         dict(use_abs_pos_embed=True, pretrain_img_size=(40, 60)),
-        dict(depths=(1, 2, 1, 3, 1), num_heads=(1, 1, 2, 4, 8), strides=(4, 2, 2, 2, 2), out_indices=(0, 2, 4)),
+        dict(depths=(1, 2, 1, 3, 1), num_heads=(1, 1, 2, 4, 8), strides=(4, 2, 2, 2, 2),
+             out_indices=(0, 2, 4)),
     ],
     ids=str,
 )  # fmt: skip

@@ -1,6 +1,7 @@
 """Low-rank adapters on a backbone's Linear layers, through peft."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from torch import nn
 
@@ -50,5 +51,5 @@ def merge_lora(backbone: nn.Module) -> None:
     vars(backbone).pop("peft_config", None)
 
 
-def _adapters(backbone: nn.Module) -> dict[str, nn.Module]:
+def _adapters(backbone: nn.Module) -> dict[str, Any]:
     return {name: module for name, module in backbone.named_modules() if hasattr(module, "lora_A")}

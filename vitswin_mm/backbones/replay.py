@@ -127,7 +127,8 @@ def _describe_call(image: Tensor) -> tuple:
 
 def _describe_model(backbone: nn.Module) -> list | None:
     """All that a recording freezes: modules, settings and addresses. None if one has a hook."""
-    modules, state = [backbone], []
+    modules = [backbone]
+    state: list[Any] = []
     for module in modules:
         # The backbone's own hooks run outside the recording.
         if module is not backbone and is_observed(module):

@@ -22,7 +22,7 @@ def peers_of(model: str) -> list[str]:
 def _entries(
     cases: Sequence[Case], takes_part: Callable[[Case, str], bool]
 ) -> Iterator[tuple[str, list[Case]]]:
-    """A process's contestant and cases. A compiled one has one case, so that its sizes are fixed."""
+    """A process's contestant and cases. A compiled one gets one case, to keep its sizes fixed."""
     for model in dict.fromkeys(case.model for case in cases):
         for name in ["ours", *peers_of(model)]:
             own = [c for c in cases if c.model == model and (name == "ours" or takes_part(c, name))]

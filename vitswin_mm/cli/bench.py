@@ -65,8 +65,6 @@ def run(args: argparse.Namespace) -> None:
     for case, name, result in contest:
         results[case][name] = result
         print(f"{case} {name}: {result}", file=sys.stderr)
-    hardware = f"{torch.get_num_threads()} CPU threads"
-    print(
-        f"{torch.cuda.get_device_name(args.device) if on_gpu else hardware}, torch {torch.__version__}\n"
-    )
-    print(format_table(results))
+    threads = f"{torch.get_num_threads()} CPU threads"
+    hardware = torch.cuda.get_device_name(args.device) if on_gpu else threads
+    print(f"{hardware}, torch {torch.__version__}\n\n{format_table(results)}")

@@ -16,7 +16,7 @@ from .dataset import Dataset
 
 RECIPES = Path(__file__).parents[1] / "configs" / "finetune"
 GPU_STEPS = 1000, 20000  # the least and the most that the size of a dataset leads to
-CPU_STEPS = 400
+CPU_STEPS = 600
 
 _HEAD = Template("""\
 _base_ = "recipe.py"

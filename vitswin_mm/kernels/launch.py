@@ -34,7 +34,7 @@ class Kernel:
 
     def __call__(
         self,
-        grid: tuple[int, int],
+        grid: tuple[int, ...],
         pointers: Sequence[Tensor | None],
         sizes: Sequence[float],
         settings: tuple,

@@ -60,10 +60,7 @@ def _product(
             inner = step + tl.arange(0, DEPTH)
             across, down = inner[None, :], inner[:, None]
             left = tl.load(a + row * depth + across, has_row & (across < depth), other=0.0)
-            if TRANSPOSE:
-                right_offsets = column * depth + down
-            else:
-                right_offsets = down * columns + column
+            right_offsets = column * depth + down if TRANSPOSE else down * columns + column
             right = tl.load(weight + right_offsets, has_column & (down < depth), other=0.0)
             z = tl.dot(left, right, z)
     if bias is not None:
@@ -75,9 +72,8 @@ def _product(
         below, density = _gaussian(operand)
         tl.store(side + start + offsets, (operand * below).to(side.dtype.element_ty), mask)
         z *= below + operand * density
-    elif EPILOGUE != RESIDUAL_GRAD:
-        if side is not None:
-            tl.store(side + start + offsets, z.to(side.dtype.element_ty), mask)
+    elif EPILOGUE != RESIDUAL_GRAD and side is not None:
+        tl.store(side + start + offsets, z.to(side.dtype.element_ty), mask)
     if EPILOGUE == GELU:
         below, _ = _gaussian(z)
         z *= below

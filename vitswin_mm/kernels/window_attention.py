@@ -28,7 +28,7 @@ def schedule(role: str, tokens: int, head_tile: int, item_size: int) -> Schedule
         own = max(next_power_of_2(tokens), 16)
         return Schedule(own, 4, 3 if is_tuned else 1, 4 if role == "forward" else 2)
     if is_tuned:
-        return Schedule(64, 4, 2, 2) if role == "forward" else Schedule(16, 4, 2, 3)
+        return Schedule(64, 4, 2, 2) if role == "forward" else Schedule(16, 2, 2, 4)
     return Schedule(16, 4, 1, 2)
 
 

@@ -22,7 +22,7 @@ def layer_norm(
         from ..kernels.layer_norm import FusedLayerNorm
 
         # Autocast on CUDA runs layer_norm in fp32.
-        dtype = torch.float32 if x.is_cuda and torch.is_autocast_enabled("cuda") else x.dtype
+        dtype = torch.float32 if torch.is_autocast_enabled(x.device.type) else x.dtype
         return FusedLayerNorm.apply(x, weight, bias, eps, dtype, channels_first)
     y = F.layer_norm(x, x.shape[-1:], weight, bias, eps)
     return y.movedim(-1, 1).contiguous() if channels_first else y

@@ -1,5 +1,7 @@
 """A Linear layer in plain PyTorch, as fast and as lean as that allows."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -11,7 +13,7 @@ from .patches import is_traced
 _HAS_MKL = torch.backends.mkl.is_available()
 
 
-def plain_linear(x: Tensor, linear: nn.Module) -> Tensor:
+def plain_linear(x: Tensor, linear: Any) -> Tensor:
     """`linear(x)`. On x86 it runs as a 1x1 convolution.
 
     Convolutions go to oneDNN and matrix products to MKL, which runs at half speed on AMD.
@@ -20,7 +22,8 @@ def plain_linear(x: Tensor, linear: nn.Module) -> Tensor:
     if not on_mkl or is_traced() or not x.numel() or not can_bypass(linear, nn.Linear):
         return linear(x)
     column = x.reshape(1, -1, 1, x.shape[-1]).permute(0, 3, 1, 2)
-    product = F.conv2d(column, linear.weight[:, :, None, None], linear.bias)
+    # Dilation means nothing here, but without it a single thread would go back to MKL.
+    product = F.conv2d(column, linear.weight[:, :, None, None], linear.bias, dilation=2)
     return product.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
 
 
