@@ -61,7 +61,10 @@ def test_norm_and_product(device):
 
     x, (scale, bias) = huge(64, device=device), torch.randn(2, 64, device=device)
     weight = torch.randn(64, 64, device=device).half()
-    actual = [normalise(x, scale, bias, 1e-5, x.dtype)[-1].clone(), product(x, weight, True, GELU)[-1]]
+    actual = [
+        normalise(x, scale, bias, 1e-5, x.dtype)[-1].clone(),
+        product(x, weight, True, GELU)[-1],
+    ]
     last = x[-1].float()
     expected = [F.layer_norm(last, (64,), scale, bias), F.gelu(weight.float() @ last)]
     assert_all_close(actual, expected, 1.5e-3)

@@ -26,7 +26,15 @@ from vitswin_mm.kernels.launch import Kernel
 from vitswin_mm.ops import backend
 
 H100_MULTIPROCESSORS = 132
-FREE = {"empty", "new_empty", "empty_like", "empty_strided", "_unsafe_view", "device"}
+FREE = {
+    "empty",
+    "new_empty",
+    "empty_like",
+    "empty_strided",
+    "_unsafe_view",
+    "device",
+    "promote_types",
+}
 DEFAULT_CASES = [
     f"{model}:800x1333:2:{variant}"
     for model in ("swin-t", "swin-b", "swin-l")

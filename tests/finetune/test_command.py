@@ -93,7 +93,7 @@ def test_settings_suit_the_device(tmp_path, monkeypatch, weights, has_gpu):
     finetune(tmp_path / "data", tmp_path / "run", weights["swin"], "--no-train", "--seed", 5)
     cfg = Config.fromfile(tmp_path / "run" / "config.py")
     chosen = cfg.model.data_preprocessor.size, cfg.train_dataloader.batch_size, cfg.steps
-    assert chosen == (((256, 512), 8, 1000) if has_gpu else ((128, 256), 2, 400))
+    assert chosen == (((256, 512), 8, 1000) if has_gpu else ((128, 256), 2, 600))
     assert cfg.randomness.seed == 5
 
 

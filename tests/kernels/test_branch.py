@@ -50,6 +50,7 @@ def compare(model, x, dtype, tolerance):
     ("tokens", "channels", "hidden", "options"),
     [
         (50, 96, 160, dict(drop_rate=0.25)),
+        (20, 200, 136, dict(drop_rate=0.25)),
         (1, 24, 40, dict(bias=False)),
         (45, 20, 50, dict(scaled=True, drop_rate=0.25)),
         (3, 784, 800, dict(scaled=True)),

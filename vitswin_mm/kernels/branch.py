@@ -15,6 +15,9 @@ from .layer_norm import normalise, normalise_backward
 from .linear import EPILOGUE_TILES, GELU, GELU_GRAD, RESIDUAL, RESIDUAL_GRAD, product
 from .weight_gradient import linear_gradients
 
+# Up to this width, an MLP's hidden layer costs fewer bytes to compute again than to keep.
+MAX_RECOMPUTED_CHANNELS = 192
+
 
 class _Head(NamedTuple):
     """What a head keeps for its backward pass."""
@@ -24,19 +27,26 @@ class _Head(NamedTuple):
     norm_bias: Tensor
     weight: Tensor
 
+    def normalise(self, eps: float) -> Tensor:
+        return normalise(self.x, self.norm_weight, self.norm_bias, eps, self.weight.dtype)
+
     def forward(self, eps: float, bias: Tensor | None, *epilogue: Any, **options: Any) -> Tensor:
-        normed = normalise(self.x, self.norm_weight, self.norm_bias, eps, self.weight.dtype)
-        return product(normed, self.weight, True, *epilogue, bias=bias, **options)
+        return product(self.normalise(eps), self.weight, True, *epilogue, bias=bias, **options)
 
     def backward(
-        self, out_grad: Tensor, skip_grad: Tensor | None, eps: float, needs: tuple[bool, ...]
+        self,
+        out_grad: Tensor,
+        skip_grad: Tensor | None,
+        eps: float,
+        needs: tuple[bool, ...],
+        normed: Tensor | None = None,
     ) -> tuple:
         """The gradients of x, the norm's weight, bias and eps, and the weight and bias."""
         normed_grad = product(out_grad, self.weight, False)
-        normed = torch.empty_like(normed_grad) if any(needs) else None
-        grads = normalise_backward(normed_grad, *self[:3], eps, skip_grad, normed)
+        again = torch.empty_like(normed_grad) if normed is None and any(needs) else None
+        grads = normalise_backward(normed_grad, *self[:3], eps, skip_grad, again)
         del normed_grad
-        return *grads, None, *_parameter_grads(out_grad, normed, needs)
+        return *grads, None, *_parameter_grads(out_grad, again if normed is None else normed, needs)
 
 
 class _Tail(NamedTuple):
@@ -128,20 +138,26 @@ class FusedMlp(torch.autograd.Function):
         trains = trains and any(ctx.needs_input_grad)
         head = _Head(x.contiguous(), norm_weight, norm_bias, weight1.to(dtype))
         tail = _Tail.make(x, weight2.to(dtype), gamma, noise, trains)
-        hidden = x.new_empty((*x.shape[:-1], weight1.shape[0]), dtype=dtype) if trains else None
-        ctx.save_for_backward(hidden, *head, *tail)
+        ctx.hidden_shape = (*x.shape[:-1], weight1.shape[0])
+        recomputes = dtype != torch.float32 and x.shape[-1] <= MAX_RECOMPUTED_CHANNELS
+        hidden = x.new_empty(ctx.hidden_shape, dtype=dtype) if trains and not recomputes else None
+        ctx.save_for_backward(hidden, bias1, *head, *tail)
         activated = head.forward(ctx.eps, bias1, GELU, side=hidden)
         return tail.forward(activated, head.x, bias2, ctx.drop_rate)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, out_grad: Tensor) -> tuple:
-        hidden, *kept = ctx.saved_tensors
+        hidden, bias1, *kept = ctx.saved_tensors
         head, tail, needs = _Head(*kept[:4]), _Tail(*kept[4:]), ctx.needs_input_grad
         grad, gamma_grad = tail.branch_grad(out_grad, ctx.drop_rate)
-        activated = torch.empty_like(hidden)
-        hidden_grad = product(grad, tail.weight, False, GELU_GRAD, other=hidden, side=activated)
+        activated = grad.new_empty(ctx.hidden_shape)
+        normed, source = None, dict(other=hidden)
+        if hidden is None:
+            normed = head.normalise(ctx.eps)
+            source = dict(other=normed, other_weight=head.weight, bias=bias1)
+        hidden_grad = product(grad, tail.weight, False, GELU_GRAD, side=activated, **source)
         tail_grads = _parameter_grads(grad, activated, needs[7:9])
         del grad, activated
-        head_grads = head.backward(hidden_grad, out_grad, ctx.eps, needs[4:6])
+        head_grads = head.backward(hidden_grad, out_grad, ctx.eps, needs[4:6], normed)
         return *head_grads, None, *tail_grads, gamma_grad, None, None, None

@@ -37,11 +37,12 @@ def _gaussian(x):
 
 @Kernel
 def _product(
-    a, weight, bias, other, gamma, noise, out, side,
+    a, weight, bias, other, other_weight, gamma, noise, out, side,
     rows: tl.int32, sample_rows: tl.int32, drop_rate: tl.float32,
     columns, depth, EPILOGUE: tl.constexpr, TRANSPOSE: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr,
 ):  # fmt: skip
+    """With `other_weight`, what the epilogue takes as `other` is other @ other_weight.T + bias."""
     # Neighbouring programs share rows, so that `a` comes from memory once.
     column_blocks = tl.cdiv(columns, COLUMNS)
     row_block = tl.program_id(0) // column_blocks
@@ -56,16 +57,27 @@ def _product(
     else:
         z = tl.zeros((ROWS, COLUMNS), tl.float32)
         a += first_row * depth
+        if other_weight is not None:
+            operand = tl.zeros((ROWS, COLUMNS), tl.float32)
+            other += first_row * depth
         for step in range(0, depth, DEPTH):
             inner = step + tl.arange(0, DEPTH)
             across, down = inner[None, :], inner[:, None]
-            left = tl.load(a + row * depth + across, has_row & (across < depth), other=0.0)
+            has_left, has_right = has_row & (across < depth), has_column & (down < depth)
+            left = tl.load(a + row * depth + across, has_left, other=0.0)
             right_offsets = column * depth + down if TRANSPOSE else down * columns + column
-            right = tl.load(weight + right_offsets, has_column & (down < depth), other=0.0)
-            z = tl.dot(left, right, z)
+            z = tl.dot(left, tl.load(weight + right_offsets, has_right, other=0.0), z)
+            if other_weight is not None:
+                left = tl.load(other + row * depth + across, has_left, other=0.0)
+                right = tl.load(other_weight + column * depth + down, has_right, other=0.0)
+                operand = tl.dot(left, right, operand)
     if bias is not None:
-        z += tl.load(bias + column, has_column, other=0.0).to(tl.float32)
-    if other is not None:
+        offset = tl.load(bias + column, has_column, other=0.0).to(tl.float32)
+        if other_weight is None:
+            z += offset
+        else:
+            operand += offset
+    if other is not None and other_weight is None:
         operand = tl.load(other + start + offsets, mask, other=0.0).to(tl.float32)
 
     if EPILOGUE == GELU_GRAD:
@@ -99,6 +111,7 @@ class Tiles(NamedTuple):
 
 
 EPILOGUE_TILES = Tiles(32, 128, 16, 4, 1)
+PAIR_TILES = Tiles(64, 64, 32, 4, 3)  # two accumulators
 
 
 def schedule(epilogue: int, rows: int, columns: int, depth: int) -> Tiles | None:
@@ -117,6 +130,7 @@ def product(
     dtype: torch.dtype | None = None,
     bias: Tensor | None = None,
     other: Tensor | None = None,
+    other_weight: Tensor | None = None,
     gamma: Tensor | None = None,
     noise: Tensor | None = None,
     drop_rate: float = 0.0,
@@ -128,7 +142,9 @@ def product(
     columns = depth if weight is None else weight.shape[not transpose]
     out = a.new_empty((*a.shape[:-1], columns), dtype=dtype)
     tiles = None
-    if weight is not None and a.element_size() == 2:
+    if other_weight is not None:
+        tiles = PAIR_TILES
+    elif weight is not None and a.element_size() == 2:
         tiles = schedule(mode, rows, columns, depth)
     if weight is not None and tiles is None:
         left, right = a.reshape(rows, depth), weight.t() if transpose else weight
@@ -147,7 +163,7 @@ def product(
     tiles = tiles or EPILOGUE_TILES
     _product(
         (cdiv(rows, tiles.rows) * cdiv(columns, tiles.columns), 1),
-        (a, weight, bias, other, gamma, noise, out, side),
+        (a, weight, bias, other, other_weight, gamma, noise, out, side),
         (rows, rows // a.shape[0], float(drop_rate)),
         (columns, depth, mode, transpose, *tiles[:3]),
         tiles.warps,
