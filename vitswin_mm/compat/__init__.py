@@ -9,6 +9,7 @@ from types import ModuleType
 from . import (
     checkpoint_loading,
     checkpoint_saving,
+    inferencer_config,
     layer_decay,
     mmcv_extension,
     scheduler_resume,
@@ -20,6 +21,7 @@ REPAIRS: dict[ModuleType, bool] = {
     for repair in (
         mmcv_extension,
         checkpoint_loading,
+        inferencer_config,
         weight_sources,
         checkpoint_saving,
         scheduler_resume,
