@@ -1,4 +1,7 @@
-"""A backbone that replays CUDA graphs behaves exactly as its twin that does not."""
+"""A backbone that replays CUDA graphs behaves exactly as its twin that does not.
+
+Without a GPU the graphs are imitated, which tests when they are used but not the capture itself.
+"""
 
 import copy
 import pickle
@@ -8,10 +11,17 @@ import torch
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
+from tests.backbones.imitated_graphs import imitate_cuda_graphs
 from tests.helpers import randomise
 from vitswin_mm import SwinBackbone, ViTBackbone
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+@pytest.fixture(autouse=True)
+def graphs(monkeypatch):
+    if DEVICE == "cpu":
+        imitate_cuda_graphs(monkeypatch)
 
 
 def swin(**options):
@@ -27,7 +37,7 @@ def vit():
 
 
 def image():
-    return torch.randn(3, 3, 42, 70, device="cuda")
+    return torch.randn(3, 3, 42, 70, device=DEVICE)
 
 
 def loss(outputs):
@@ -40,9 +50,9 @@ def one_forward(model, step):
 
 def assert_twins_agree(model, step, replays=True, trains=True):
     """Run `step` with an optimizer, and return the model that was allowed to record."""
-    model = randomise(model).cuda()
+    model = randomise(model).to(DEVICE)
     twin = copy.deepcopy(model)
-    twin.cuda_graphs = False
+    model.cuda_graphs, twin.cuda_graphs = True, False
     results = []
     for each in (model, twin):
         torch.manual_seed(1)
@@ -50,7 +60,7 @@ def assert_twins_agree(model, step, replays=True, trains=True):
         kept = []
         for index in range(8):
             optimizer.zero_grad()
-            with torch.autocast("cuda", torch.bfloat16):
+            with torch.autocast(DEVICE, torch.bfloat16, enabled=DEVICE == "cuda"):
                 kept += [step(each, index), [p.grad for p in each.parameters()]]
             optimizer.step()
         results.append([x for x in tree_leaves([kept, list(each.parameters())]) if x is not None])
@@ -89,7 +99,8 @@ def test_two_forwards_two_backwards_and_accumulation():
     def step(model, index):
         first, second = loss(model(image())), loss(model(image()))
         first.backward(retain_graph=True)
-        (first + second).backward()
+        second.backward()
+        first.backward()
 
     assert_twins_agree(swin(), step)
 

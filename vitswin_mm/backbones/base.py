@@ -65,8 +65,7 @@ class Backbone(PretrainedModule):
             return tree_map(lambda output: output.float(), self._run(image))
 
     def _run(self, image: Tensor) -> tuple[Any, ...]:
-        is_eager_gpu = self.cuda_graphs and image.is_cuda and not is_traced()
-        if is_eager_gpu and use_kernel(self.backend, image, compute_dtype(image)):
+        if self.cuda_graphs and not is_traced() and _runs_kernels(self.backend, image):
             return self._replayer(self, self.extract, image, self.num_blocks)
         return self.extract(image)
 
@@ -111,3 +110,7 @@ class Backbone(PretrainedModule):
             part.requires_grad_(False)
             if isinstance(part, nn.Module):
                 part.eval()
+
+
+def _runs_kernels(backend: Backend, image: Tensor) -> bool:
+    return image.is_cuda and use_kernel(backend, image, compute_dtype(image))

@@ -1,6 +1,7 @@
 """A backbone's forward and backward passes at one input size, recorded as CUDA graphs."""
 
 import contextlib
+import gc
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -8,6 +9,26 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 from torch.utils._pytree import tree_flatten, tree_unflatten
+
+
+@contextlib.contextmanager
+def capture_conditions() -> Iterator[None]:
+    """What a `Recording` has to be made under."""
+    trains, collects = torch.is_grad_enabled(), gc.isenabled()
+    casts = torch.is_autocast_enabled("cuda")
+    gc.disable()  # collecting another graph in the middle of a capture would invalidate it
+    try:
+        with (
+            # The generator's state is shared by all graphs, and must not be an inference tensor.
+            torch.inference_mode(False),
+            torch.set_grad_enabled(trains),
+            # A cast that autocast had cached would be left out of the graph, and go stale.
+            torch.autocast("cuda", enabled=casts, cache_enabled=False),
+        ):
+            yield
+    finally:
+        if collects:
+            gc.enable()
 
 
 class Recording:
@@ -25,15 +46,7 @@ class Recording:
             stream=torch.cuda.Stream(image.device),
             capture_error_mode="thread_local",
         )
-        # A cast that autocast had cached would be left out of the graph, and go stale.
-        uncached = torch.autocast(
-            "cuda", enabled=torch.is_autocast_enabled("cuda"), cache_enabled=False
-        )
-        with (
-            _aliased(modules) as aliases,
-            uncached,
-            torch.cuda.graph(self.forward_graph, **options),
-        ):
+        with _aliased(modules) as aliases, torch.cuda.graph(self.forward_graph, **options):
             outputs, self.structure = tree_flatten(extract(self.image))
         self.outputs = [output.detach() for output in outputs]
         self.is_constant = [not output.requires_grad for output in outputs]
@@ -102,7 +115,7 @@ def _aliased(modules: Sequence[nn.Module]) -> Iterator[dict[Tensor, Tensor]]:
         (module._parameters, name, parameter)
         for module in modules
         for name, parameter in module._parameters.items()
-        if parameter is not None and parameter.requires_grad
+        if parameter is not None and parameter.requires_grad and torch.is_grad_enabled()
     ]
     aliases: dict[Any, Any] = {
         parameter: nn.Parameter(parameter.detach()) for *_, parameter in slots

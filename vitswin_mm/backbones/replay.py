@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from ..ops.backend import allows_tf32, compute_dtype, is_observed
-from .recording import Recording
+from .recording import Recording, capture_conditions
 
 # Pixels times parameters per block. Past this the GPU is the slower side, and a recording would
 # only cost memory.
@@ -74,7 +74,8 @@ class Replayer:
             state = _describe_model(backbone)
             if work <= MAX_WORK and state is not None and _is_recordable(backbone):
                 slot.recording = None
-                slot.recording = Recording(extract, list(backbone.modules()), image)
+                with capture_conditions():
+                    slot.recording = Recording(extract, list(backbone.modules()), image)
                 slot.recorded_call, slot.recorded_state = call, state
                 slot.patience *= 2
                 return slot.recording(image)
@@ -119,7 +120,6 @@ def _describe_call(image: Tensor) -> tuple:
         image.dtype,
         compute_dtype(image),
         torch.cuda.current_stream().cuda_stream,
-        torch.is_inference_mode_enabled(),
         torch.are_deterministic_algorithms_enabled(),
         allows_tf32(),
     )
@@ -133,7 +133,7 @@ def _describe_model(backbone: nn.Module) -> list | None:
         # The backbone's own hooks run outside the recording.
         if module is not backbone and is_observed(module):
             return None
-        state += vars(module).values()
+        state += [value for value in vars(module).values() if type(value) is not Replayer]
         for child in module._modules.values():
             if child is not None:
                 modules.append(child)

@@ -92,9 +92,8 @@ def _normalise_backward(
 
 def schedule(columns: int, channels_first: bool, backward: bool) -> tuple[int, int, int]:
     """Rows in a block, warps, and the backward pass's programs for each multiprocessor."""
-    if channels_first:
-        rows = max(4096 // columns, 8 if columns <= 2048 else 1)
-        return rows, min(max(rows * columns // 512, 8), 16), 2
+    if channels_first:  # as many rows as registers allow, since rows lie side by side there
+        return max((4096 if backward else 8192) // columns, 1), 8, 1
     rows = max((1024 if backward else 2048) // columns, 1)
     return rows, 4 if columns <= 2048 else 8, 8 if columns <= 1024 else 4
 

@@ -115,10 +115,13 @@ PAIR_TILES = Tiles(64, 64, 32, 4, 3)  # two accumulators
 
 
 def schedule(epilogue: int, rows: int, columns: int, depth: int) -> Tiles | None:
-    """The tiles for a half-precision product, or None where cuBLAS is faster."""
-    if min(columns, depth) > 384:
+    """The tiles for a half-precision product, or None to leave it to cuBLAS.
+
+    Past a depth of 384, an H100 takes longer over the arithmetic than over the bytes.
+    """
+    if depth > 384:
         return None
-    return Tiles(128, 64, 32, 4, 4)
+    return Tiles(128, 128, 64, 8, 3) if depth > 192 else Tiles(128, 64, 32, 4, 4)
 
 
 def product(

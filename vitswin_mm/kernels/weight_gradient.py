@@ -25,8 +25,6 @@ def _partial_gradients(
     has_output, has_column = output[:, None] < outputs, column < inputs
     row = tl.arange(0, ROWS)
     weight_grad = tl.zeros((OUTPUTS, INPUTS), tl.float32)
-    # The bias gradient is a product with ones, which keeps it on the idle tensor cores.
-    ones = tl.full((ROWS, 16), 1.0, x.dtype.element_ty)
     bias_grads = tl.zeros((OUTPUTS, 16), tl.float32)
     for first in range(tl.program_id(1) * ROWS, rows, tl.num_programs(1) * ROWS):
         has_row, start = row < rows - first, tl.cast(first, tl.int64)
@@ -41,6 +39,9 @@ def _partial_gradients(
             other=0.0,
         )
         weight_grad = tl.dot(left, right, weight_grad)
+        # The bias gradient is a product with ones, on the idle tensor cores. They come from the
+        # mask because Triton 3.0 cannot compile a constant operand for sm_90.
+        ones = tl.broadcast_to(has_row[:, None], (ROWS, 16)).to(tl.float32).to(left.dtype)
         bias_grads = tl.dot(left, ones, bias_grads)
     partials += tl.program_id(1).to(tl.int64) * outputs * (inputs + 1)
     tl.store(partials + output[:, None] * inputs + column, weight_grad, has_output & has_column)
@@ -49,10 +50,10 @@ def _partial_gradients(
 
 
 def schedule(rows: int, outputs: int, inputs: int) -> tuple[Tiles, int] | None:
-    """The tiles and programs for each multiprocessor, or None where cuBLAS is faster."""
-    if min(outputs, inputs) > 384:
+    """The tiles and programs for each multiprocessor, or None to leave it to cuBLAS."""
+    if min(outputs, inputs) > 192:
         return None
-    return Tiles(128, 128, 64, 4, 3), 1
+    return Tiles(128, 128, 32, 4, 4), 2
 
 
 def linear_gradients(out_grad: Tensor, x: Tensor, has_bias: bool) -> tuple[Tensor, Tensor | None]:
