@@ -11,11 +11,9 @@ import torch.nn.functional as F
 from tests.helpers import assert_all_close, relative_error
 from vitswin_mm.ops.window_attention import window_attention
 
-pytest.importorskip("triton")
-
 
 @pytest.fixture(autouse=True)
-def only_the_last_program(monkeypatch, device):
+def only_the_last_program(monkeypatch, device, kernels):
     if device.type == "cuda":
         return
     from triton.runtime.interpreter import interpreter_builder as builder

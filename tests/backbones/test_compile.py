@@ -44,8 +44,7 @@ def test_twenty_sizes_need_at_most_three_graphs(name, device):
     assert 1 <= counter.frame_count <= 3
 
 
-def test_the_attention_kernel_stays_in_the_graph(device):
-    pytest.importorskip("triton")
+def test_the_attention_kernel_stays_in_the_graph(device, kernels):
     model = randomise(MODELS["swin"](backend="triton")).to(device)
     counter = CompileCounterWithBackend("inductor" if device.type == "cuda" else "aot_eager")
     compiled = torch.compile(model, fullgraph=True, backend=counter)

@@ -68,8 +68,7 @@ def test_converts_for_stock(image):
     assert_all_close(stock(image), model(image), 1e-5)
 
 
-def test_keeps_the_kernels(device):
-    pytest.importorskip("triton")
+def test_keeps_the_kernels(device, kernels):
     plain, fused = (
         MODELS.build(CONFIGS["swin"] | dict(lora=LORA | dict(lora_alpha=1), backend=backend)).to(
             device

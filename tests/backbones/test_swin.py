@@ -82,8 +82,7 @@ def test_any_size_equals_stock(height, width, window):
     ],
     ids=str,
 )
-def test_kernels_equal_stock(options, size, device):
-    pytest.importorskip("triton")
+def test_kernels_equal_stock(options, size, device, kernels):
     ours, stock = (model.to(device) for model in make_pair(backend="triton", **options))
     image = torch.randn(2, 3, *size, device=device)
     assert_all_close(results(ours, image), results(stock, image), 2e-5)
@@ -91,10 +90,9 @@ def test_kernels_equal_stock(options, size, device):
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("window", [7, 12])
-def test_half_precision_is_about_as_exact_as_stock(window, dtype, device):
+def test_half_precision_is_about_as_exact_as_stock(window, dtype, device, kernels):
     if device.type == "cpu" and (dtype, window) != (torch.float16, 7):
         pytest.skip("slow or missing in Triton's interpreter")
-    pytest.importorskip("triton")
     options = dict(backend="triton", window_size=window, embed_dims=32)
     ours, stock = (model.to(device) for model in make_pair(**options))
     image = torch.randn(1, 3, *((150, 200) if device.type == "cuda" else (28, 40)), device=device)
@@ -110,8 +108,7 @@ def test_half_precision_is_about_as_exact_as_stock(window, dtype, device):
     assert (errors(ours) <= 1.5 * errors(stock) + 1e-6).all()
 
 
-def test_version_2_on_the_kernels_equals_the_plain_form(device):
-    pytest.importorskip("triton")
+def test_version_2_on_the_kernels_equals_the_plain_form(device, kernels):
     plain = randomise(SwinBackbone(**SMALL, version=2, window_size=4, backend="torch"))
     fused = SwinBackbone(**SMALL, version=2, window_size=4, backend="triton")
     fused.load_state_dict(plain.state_dict())

@@ -3,9 +3,8 @@ import torch
 
 
 @pytest.fixture(autouse=True)
-def poisoned_buffers(monkeypatch):
+def poisoned_buffers(monkeypatch, kernels):
     """Fresh buffers hold NaN, so that an element which a kernel fails to write shows."""
-    pytest.importorskip("triton")
     new_empty, empty_like = torch.Tensor.new_empty, torch.empty_like
 
     def poison(allocate):

@@ -318,7 +318,8 @@ class ViTBackbone(Backbone):
             x = block(x, *context)
             if index in self.out_indices:
                 norm = self.norm if index in self.normed_indices else None
-                levels += [self._read_out(x, grid, norm)] * self.out_indices.count(index)
+                level = self._read_out(x, grid, norm)
+                levels += [level for wanted in self.out_indices if wanted == index]
 
         maps = [level[0] for level in levels]
         if self.pyramid:

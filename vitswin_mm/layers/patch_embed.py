@@ -26,7 +26,12 @@ class PatchEmbed(nn.Module):
         self.padding = padding
 
     def forward(self, image: Tensor) -> Tensor:
-        image = pad_to_patches(image.to(compute_dtype(image)), self.patch_size, self.padding)
+        image = image.to(compute_dtype(image))
+        if is_traced() and self.padding == "corner":
+            # The same for every size; the convolution drops what does not fill a patch.
+            image = F.pad(image, (0, self.patch_size[1] - 1, 0, self.patch_size[0] - 1))
+        else:
+            image = pad_to_patches(image, self.patch_size, self.padding)
         if not is_traced() and can_bypass(self.projection, nn.Conv2d):
             # The same product, already channels-last, and with no cuDNN plan for each new size.
             patches = split_patches(image, self.patch_size)

@@ -54,9 +54,7 @@ class GridAttention(Attention):
             return global_attention(qkv, self.num_heads, dropout)
         rel_h = self._pairwise(self.rel_pos_h, qkv.shape[1])
         rel_w = self._pairwise(self.rel_pos_w, qkv.shape[2])
-        return decomposed_attention(
-            qkv, rel_h, rel_w, self.num_heads, self.scale, dropout, self.backend
-        )
+        return decomposed_attention(qkv, rel_h, rel_w, self.num_heads, self.scale, dropout)
 
     def _pairwise(self, table: Tensor, size: int) -> Tensor:
         """A row for each offset to (size, size, D), stretched linearly to offsets of that size."""

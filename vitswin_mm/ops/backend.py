@@ -3,10 +3,12 @@
 import functools
 import logging
 import os
+from importlib.metadata import version
 from typing import Literal, get_args
 
 import torch
 from mmengine.logging import print_log
+from mmengine.utils import digit_version
 from torch import Tensor, nn
 from torch.nn.modules import module as torch_module
 
@@ -42,8 +44,14 @@ def _obstacle(backend: Backend, device: torch.device, dtype: torch.dtype) -> str
     if dtype not in (torch.float16, torch.bfloat16, torch.float32):
         return f"the kernels do not compute in {dtype}"
     if backend == "triton" and device.type == "cpu" and os.getenv("TRITON_INTERPRET") == "1":
-        return "Triton's interpreter has no bfloat16" if dtype == torch.bfloat16 else None
+        return _interpreter_obstacle(dtype)
     return why_not_triton(device)
+
+
+def _interpreter_obstacle(dtype: torch.dtype) -> str | None:
+    if digit_version(version("triton")) < digit_version("3.2") and version("numpy") >= "2":
+        return "before Triton 3.2, its interpreter gives wrong results with numpy 2"
+    return "Triton's interpreter has no bfloat16" if dtype == torch.bfloat16 else None
 
 
 @functools.cache

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .backend import Backend
+from .patches import is_traced
 
 HEAD_ALIGNMENT = 8  # the fused forms of scaled_dot_product_attention need such head sizes
 
@@ -16,7 +16,6 @@ def decomposed_attention(
     heads: int,
     scale: float,
     dropout: float = 0.0,
-    backend: Backend = "auto",
 ) -> Tensor:
     """Attend across a map, without a tokens-by-tokens matrix.
 
@@ -34,7 +33,9 @@ def decomposed_attention(
     height, width = qkv.shape[1:3]
     query, key, value = qkv.unflatten(-1, (3, heads, -1)).unbind(3)
     head_size = query.shape[-1]
-    extra = height + width + -(head_size + height + width) % HEAD_ALIGNMENT
+    # A traced graph always pads, or it would hold only for sizes that are aligned alike.
+    needed = head_size + height + width + is_traced()
+    extra = (needed + HEAD_ALIGNMENT - 1) // HEAD_ALIGNMENT * HEAD_ALIGNMENT - head_size
 
     row_terms = torch.einsum("byxnd,yvd->byxnv", query, (rel_h / scale).to(qkv.dtype))
     # Zero columns bring the head to an aligned size.

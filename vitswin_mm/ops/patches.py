@@ -34,8 +34,9 @@ def split_patches(image: Tensor, patch: tuple[int, int]) -> Tensor:
 
 def merge_neighbours(x: Tensor, stride: int) -> Tensor:
     """(B, H, W, C) to the 2x2 neighbourhoods at `stride`, (B, H / stride, W / stride, 4 * C)."""
-    image = x.permute(0, 3, 1, 2)
-    if stride == 2:
-        return split_patches(pad_to_patches(image, (2, 2)), (2, 2))
-    image = F.pad(image, (0, 1, 0, 1))
-    return image.unfold(2, 2, stride).unfold(3, 2, stride).permute(0, 2, 3, 1, 4, 5).flatten(3)
+    if stride == 2 and not is_traced():
+        return split_patches(pad_to_patches(x.permute(0, 3, 1, 2), (2, 2)), (2, 2))
+    # Padding that does not depend on the size keeps a traced graph valid for every size.
+    x = F.pad(x, (0, 0, 0, 1, 0, 1))
+    ends = (slice(0, -1, stride), slice(1, None, stride))
+    return torch.stack([x[:, rows, columns] for rows in ends for columns in ends], -1).flatten(3)
