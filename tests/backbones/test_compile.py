@@ -35,6 +35,8 @@ def no_graphs_yet():
 
 @pytest.mark.parametrize("name", MODELS)
 def test_twenty_sizes_need_at_most_three_graphs(name, device):
+    if name == "vitdet" and torch.__version__ < "2.8":
+        pytest.skip("old torch guards on the remainders of its windows")
     model = randomise(MODELS[name]()).to(device)
     counter = CompileCounterWithBackend("aot_eager")
     compiled = torch.compile(model, fullgraph=True, backend=counter)

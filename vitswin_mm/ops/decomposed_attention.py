@@ -34,7 +34,7 @@ def decomposed_attention(
     query, key, value = qkv.unflatten(-1, (3, heads, -1)).unbind(3)
     head_size = query.shape[-1]
     # A traced graph always pads, or it would hold only for sizes that are aligned alike.
-    needed = head_size + height + width + is_traced()
+    needed = head_size + height + width + int(is_traced())
     extra = (needed + HEAD_ALIGNMENT - 1) // HEAD_ALIGNMENT * HEAD_ALIGNMENT - head_size
 
     row_terms = torch.einsum("byxnd,yvd->byxnv", query, (rel_h / scale).to(qkv.dtype))
