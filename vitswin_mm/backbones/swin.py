@@ -13,9 +13,8 @@ from torch import Tensor, nn
 from ..layers.attention import Attention
 from ..layers.basic_layer import BasicLayer, PatchMerging
 from ..layers.block import Block
-from ..layers.builders import build_activation, build_norm
+from ..layers.builders import build_mlp, build_norm
 from ..layers.cosine_window_attention import CosineWindowAttention
-from ..layers.mlp import Mlp
 from ..layers.norm import to_feature_map
 from ..layers.patch_embed import PatchEmbed
 from ..layers.window_attention import WindowAttention
@@ -160,8 +159,7 @@ class SwinBackbone(Backbone):
                 if is_v2
                 else WindowAttention(*geometry, qk_scale, **options)
             )
-            activation = build_activation(act_cfg)
-            mlp = Mlp(channels, int(mlp_ratio * channels), activation, drop_rate, backend=backend)
+            mlp = build_mlp(channels, int(mlp_ratio * channels), act_cfg, drop_rate, backend)
             return Block(
                 channels, attn, mlp, make_norm, next(drop_paths), post_norm=is_v2, with_cp=with_cp
             )

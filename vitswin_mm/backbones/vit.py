@@ -10,11 +10,9 @@ import torch.nn.functional as F
 from mmengine.registry import MODELS
 from torch import Tensor, nn
 
-from ..layers.activations import SwiGLU
 from ..layers.attention import Attention
 from ..layers.block import Block, LayerScale
-from ..layers.builders import build_activation, build_norm
-from ..layers.mlp import Mlp
+from ..layers.builders import build_mlp, build_norm
 from ..layers.norm import to_feature_map
 from ..layers.patch_embed import PatchEmbed
 from ..layers.vit_attention import GlobalAttention, GridAttention
@@ -222,7 +220,7 @@ class ViTBackbone(Backbone):
             Block(
                 channels,
                 make_attention(index),
-                _make_mlp(channels, hidden_channels, settings.act_cfg, num_fcs, drop_rate, backend),
+                build_mlp(channels, hidden_channels, settings.act_cfg, drop_rate, backend, num_fcs),
                 make_norm,
                 drop_path,
                 settings.layer_scale or None,
@@ -440,24 +438,3 @@ def _resolve_padding(patch_pad: str | int | Sequence[int] | None) -> str | tuple
     if patch_pad is None or isinstance(patch_pad, int):
         return patch_pad or 0, patch_pad or 0
     return patch_pad[0], patch_pad[-1]
-
-
-def _make_mlp(
-    channels: int,
-    hidden_channels: int,
-    act_cfg: dict[str, Any],
-    num_fcs: int,
-    drop_rate: float,
-    backend: Backend,
-) -> Mlp:
-    activation = build_activation(act_cfg)
-    gated = isinstance(activation, SwiGLU)
-    if num_fcs < 2 or (gated and num_fcs > 2):
-        raise ValueError(f"num_fcs must be at least 2, and 2 for SwiGLU, not {num_fcs}")
-    if num_fcs > 2:
-        # Further Linear layers sit between fc1 and fc2, as `act.2`, `act.5` and so on.
-        activation = nn.Sequential(activation)
-        for _ in range(num_fcs - 2):
-            linear = nn.Linear(hidden_channels, hidden_channels)
-            activation.extend([nn.Dropout(drop_rate), linear, build_activation(act_cfg)])
-    return Mlp(channels, hidden_channels, activation, drop_rate, gated=gated, backend=backend)
