@@ -14,6 +14,7 @@ from torch.utils.checkpoint import checkpoint
 from tests.backbones.imitated_graphs import imitate_cuda_graphs
 from tests.helpers import randomise
 from vitswin_mm import SwinBackbone, ViTBackbone
+from vitswin_mm.backbones import recording
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -48,7 +49,7 @@ def one_forward(model, step):
     loss(model(image())).backward()
 
 
-def assert_twins_agree(model, step, replays=True, trains=True):
+def assert_twins_agree(model, step, recordings=1, trains=True):
     """Run `step` with an optimizer, and return the model that was allowed to record."""
     model = randomise(model).to(DEVICE)
     twin = copy.deepcopy(model)
@@ -66,7 +67,7 @@ def assert_twins_agree(model, step, replays=True, trains=True):
         results.append([x for x in tree_leaves([kept, list(each.parameters())]) if x is not None])
     for ours, expected in zip(*results, strict=True):
         assert torch.equal(ours, expected)
-    assert (model._replayer._slots[trains].recording is not None) == replays
+    assert len(model._replayer._slots[trains].recordings) == recordings
     return model
 
 
@@ -81,7 +82,7 @@ def test_training(make):
 
     model = assert_twins_agree(make(), step)
     for duplicate in (copy.deepcopy(model), pickle.loads(pickle.dumps(model)), model.cpu()):
-        assert duplicate._replayer._slots[True].recording is None
+        assert not duplicate._replayer._slots[True].recordings
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
@@ -92,7 +93,8 @@ def test_inference_follows_changes_to_the_weights(mode):
         with mode():
             return model.eval()(image())
 
-    assert_twins_agree(swin(), step, trains=False)
+    model = assert_twins_agree(swin(), step, trains=False)
+    assert not model.train()._replayer._slots[False].recordings
 
 
 def test_two_forwards_two_backwards_and_accumulation():
@@ -112,6 +114,43 @@ def test_another_size_in_between():
     assert_twins_agree(swin(), step)
 
 
+@pytest.mark.parametrize("widths", [(70, 33, 50), (33, 50, 70)])
+def test_several_sizes_share_one_pool(widths):
+    def step(model, index):
+        losses = [loss(model(image()[..., :width])) for width in widths]
+        for each in losses:
+            each.backward()
+        return losses
+
+    model = assert_twins_agree(swin(), step, recordings=3)
+    assert len({each.pool for each in model._replayer._slots[True].recordings.values()}) == 1
+
+
+def test_sizes_that_seldom_repeat_are_not_recorded():
+    def step(model, index):
+        for width in (70, 20 + index, 40 + index):
+            loss(model(image()[..., :width])).backward()
+
+    assert_twins_agree(swin(), step, recordings=0)
+
+
+def test_deterministic_mode_leaves_the_inputs_as_given(monkeypatch):
+    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    torch.use_deterministic_algorithms(True)
+    try:
+        assert_twins_agree(swin(), one_forward)
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+def test_a_recording_that_runs_out_of_memory_is_given_up(monkeypatch):
+    def no_room(tensor):
+        raise torch.cuda.OutOfMemoryError(tensor + 1)
+
+    monkeypatch.setattr(recording, "blank_like", no_room)
+    assert_twins_agree(swin(), one_forward, recordings=0)
+
+
 CHANGES = {
     "eval": lambda model: model.stages[1].eval(),
     "setting": lambda model: setattr(model.stages[1].blocks[1], "drop_path_rate", 0.1),
@@ -129,16 +168,16 @@ def test_a_change_after_recording_takes_effect(change):
             CHANGES[change](model)
         one_forward(model, index)
 
-    assert_twins_agree(swin(), step, replays=False)
+    assert_twins_agree(swin(), step, recordings=0)
 
 
 def test_an_output_that_the_loss_ignores_leaves_its_norm_alone():
-    assert_twins_agree(swin(), lambda model, _: loss(model(image())[1]).backward(), replays=False)
+    assert_twins_agree(swin(), lambda model, _: loss(model(image())[1]).backward(), recordings=0)
 
 
 def test_checkpointing_is_not_recorded():
     def step(model, index):
         loss(checkpoint(model, image(), use_reentrant=False)).backward()
 
-    assert_twins_agree(swin(), step, replays=False)
-    assert_twins_agree(swin(with_cp=True), one_forward, replays=False)
+    assert_twins_agree(swin(), step, recordings=0)
+    assert_twins_agree(swin(with_cp=True), one_forward, recordings=0)

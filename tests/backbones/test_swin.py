@@ -95,15 +95,16 @@ def test_half_precision_is_about_as_exact_as_stock(window, dtype, device, kernel
         pytest.skip("slow or missing in Triton's interpreter")
     options = dict(backend="triton", window_size=window, embed_dims=32)
     ours, stock = (model.to(device) for model in make_pair(**options))
-    image = torch.randn(1, 3, *((150, 200) if device.type == "cuda" else (28, 40)), device=device)
-    exact = results(copy.deepcopy(stock).double(), image.double())
+    # A bias's gradient is a few numbers, whose error differs twofold from one image to the next.
+    count, size = (8, (150, 200)) if device.type == "cuda" else (1, (28, 40))
+    images = torch.randn(count, 1, 3, *size, device=device)
+    exact = [results(copy.deepcopy(stock).double(), image.double()) for image in images]
 
     def errors(model):
-        parameters = list(model.parameters())
-        rounded = outputs_and_gradients(
-            torch.autocast(device.type, dtype)(model), [image], parameters
-        )
-        return torch.tensor([relative_error(*pair) for pair in zip(rounded, exact, strict=True)])
+        run, parameters = torch.autocast(device.type, dtype)(model), list(model.parameters())
+        rounded = (outputs_and_gradients(run, [image], parameters) for image in images)
+        each = [list(map(relative_error, *pair)) for pair in zip(rounded, exact, strict=True)]
+        return torch.tensor(each).mean(0)
 
     assert (errors(ours) <= 1.5 * errors(stock) + 1e-6).all()
 

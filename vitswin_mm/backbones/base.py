@@ -89,6 +89,8 @@ class Backbone(PretrainedModule):
             raise TypeError(f"{name} takes normalised floating-point images, not {image.dtype}")
 
     def train(self: Self, mode: bool = True) -> Self:
+        if mode and not self.training:
+            self._replayer.forget_inference()  # training needs the memory that validation took
         super().train(mode)
         self._freeze()
         return self

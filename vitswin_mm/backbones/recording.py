@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
+from .graph_pool import GraphPool, blank_like, borrow
+
 
 @contextlib.contextmanager
 def capture_conditions() -> Iterator[None]:
@@ -32,38 +34,33 @@ def capture_conditions() -> Iterator[None]:
 
 
 class Recording:
-    """Calling it equals calling `extract`. What it returns shares no memory with the graphs."""
+    """Calling it equals calling `extract`. What it returns shares no memory with the pool."""
 
     def __init__(
-        self, extract: Callable[[Tensor], Any], modules: Sequence[nn.Module], image: Tensor
+        self,
+        extract: Callable[[Tensor], Any],
+        modules: Sequence[nn.Module],
+        image: Tensor,
+        pool: GraphPool,
     ) -> None:
-        self.image = image.clone()
-        self.holder: object = None  # the call whose activations the graphs hold
-        self.forward_graph, self.backward_graph = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
-        # Other threads, such as a data loader's, may go on using CUDA meanwhile.
-        options: dict[str, Any] = dict(
-            pool=torch.cuda.graph_pool_handle(),
-            stream=torch.cuda.Stream(image.device),
-            capture_error_mode="thread_local",
-        )
-        with _aliased(modules) as aliases, torch.cuda.graph(self.forward_graph, **options):
-            outputs, self.structure = tree_flatten(extract(self.image))
-        self.outputs = [output.detach() for output in outputs]
+        self.pool = pool
+        with _aliased(modules) as aliases, pool.capture() as self.forward_graph:
+            image = blank_like(image)
+            outputs, self.structure = tree_flatten(extract(image))
+        self.image, self.outputs = borrow(image), list(map(borrow, outputs))
         self.is_constant = [not output.requires_grad for output in outputs]
         self.parameters: list[Tensor] = []
         outputs = [output for output in outputs if output.requires_grad]
         if not outputs:
             return
-        self.output_grads = [torch.empty_like(output) for output in outputs]
-        with (
-            torch.autocast("cuda", enabled=False),
-            torch.cuda.graph(self.backward_graph, **options),
-        ):
+        with torch.autocast("cuda", enabled=False), pool.capture() as self.backward_graph:
+            output_grads = list(map(blank_like, outputs))
             grads = torch.autograd.grad(
-                outputs, list(aliases.values()), self.output_grads, allow_unused=True
+                outputs, list(aliases.values()), output_grads, allow_unused=True
             )
+        self.output_grads = list(map(borrow, output_grads))
         self.parameters = [p for p, grad in zip(aliases, grads, strict=True) if grad is not None]
-        self.grads = [grad for grad in grads if grad is not None]
+        self.grads = [borrow(grad) for grad in grads if grad is not None]
 
     def __call__(self, image: Tensor) -> Any:
         if self.parameters:
@@ -83,7 +80,7 @@ class _Replay(torch.autograd.Function):
     def forward(ctx: Any, recording: Recording, image: Tensor, *parameters: Tensor) -> tuple:
         ctx.recording, ctx.image = recording, image.clone()
         ctx.random_state = torch.cuda.get_rng_state(image.device)
-        recording.holder = ctx.call = object()
+        recording.pool.holder = ctx.call = object()
         outputs = recording.run_forward(image)
         constants = zip(outputs, recording.is_constant, strict=True)
         ctx.mark_non_differentiable(*(output for output, constant in constants if constant))
@@ -93,12 +90,12 @@ class _Replay(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, *output_grads: Tensor) -> tuple:
         recording, device = ctx.recording, ctx.image.device
-        if recording.holder is not ctx.call:
+        if recording.pool.holder is not ctx.call:
             # A later forward or an earlier backward pass overwrote this call's activations.
             with torch.random.fork_rng([device]):
                 torch.cuda.set_rng_state(ctx.random_state, device)
                 recording.run_forward(ctx.image)
-        recording.holder = None
+        recording.pool.holder = None
         given = zip(output_grads, recording.is_constant, strict=True)
         torch._foreach_copy_(recording.output_grads, [grad for grad, skip in given if not skip])
         recording.backward_graph.replay()

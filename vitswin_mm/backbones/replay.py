@@ -1,13 +1,13 @@
 """When a call may be replayed from a recording.
 
-On small inputs the GPU finishes each kernel before the host has launched the next. Once the same
-call has come several times in a row, it is recorded, and a step becomes two launches. Anything
-that a recording would skip or freeze, such as a hook or a changed setting, runs the usual way.
+On all but large inputs, the GPU finishes each kernel before the host has launched the next. A size
+that keeps coming is therefore recorded, and its step becomes two launches. Anything that a
+recording would skip or freeze, such as a hook or a changed setting, runs the usual way.
 """
 
 import threading
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -15,27 +15,17 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from ..ops.backend import allows_tf32, compute_dtype, is_observed
+from .graph_pool import GraphPool
 from .recording import Recording, capture_conditions
 
-# Pixels times parameters per block. Past this the GPU is the slower side, and a recording would
-# only cost memory.
-MAX_WORK = 4.5e12
-FIRST_PATIENCE = 3
+# Past this work for each byte of its memory, a GPU is slower than the host and a recording would
+# only cost memory. It also keeps a pool below about a tenth of the GPU.
+MAX_WORK_PER_BYTE = 1000
+MAX_RECORDINGS = 256
+MAX_COUNTED_SIZES = 4096
+FIRST_PATIENCE = 2
 _KNOWN_CODE = ("vitswin_mm.", "torch.nn.modules.")
-
-
-@dataclass
-class _Slot:
-    """The recording for calls with gradients, or for those without."""
-
-    # Doubles with each recording, so that sizes which repeat only now and then cost few of them.
-    patience: int = FIRST_PATIENCE
-    last_call: tuple = ()
-    repeats: int = 0
-    unused_outputs: set[int] = field(default_factory=set)
-    recorded_call: tuple = ()
-    recorded_state: list | None = None
-    recording: Recording | None = None
+Extract = Callable[[Tensor], Any]
 
 
 class Replayer:
@@ -47,43 +37,84 @@ class Replayer:
         """A copied or pickled backbone starts with no recording."""
         return type(self), ()
 
-    def __call__(
-        self, backbone: nn.Module, extract: Callable[[Tensor], Any], image: Tensor, blocks: int
-    ) -> Any:
+    def __call__(self, backbone: nn.Module, extract: Extract, image: Tensor, blocks: int) -> Any:
         if not _is_ordinary(image) or not self._lock.acquire(blocking=False):
             return extract(image)
         try:
-            return self._run(backbone, extract, image, blocks)
+            return self._slots[torch.is_grad_enabled()].run(backbone, extract, image, blocks)
         finally:
             self._lock.release()
 
-    def _run(
-        self, backbone: nn.Module, extract: Callable[[Tensor], Any], image: Tensor, blocks: int
-    ) -> Any:
-        slot, call = self._slots[torch.is_grad_enabled()], _describe_call(image)
-        slot.repeats = slot.repeats + 1 if call == slot.last_call else 0
-        slot.last_call = call
-        if slot.recording is not None and call == slot.recorded_call:
-            if _is_same(_describe_model(backbone), slot.recorded_state):
-                return slot.recording(image)
-            slot.recording, slot.repeats = None, 0
+    def forget_inference(self) -> None:
+        self._slots[False] = _Slot()
 
-        # A recording would give zero gradients, not none, behind an output that the loss ignores.
-        if slot.repeats == slot.patience and not slot.unused_outputs:
-            work = image[:, 0].numel() * sum(p.numel() for p in backbone.parameters()) / blocks
-            state = _describe_model(backbone)
-            if work <= MAX_WORK and state is not None and _is_recordable(backbone):
-                slot.recording = None
-                with capture_conditions():
-                    slot.recording = Recording(extract, list(backbone.modules()), image)
-                slot.recorded_call, slot.recorded_state = call, state
-                slot.patience *= 2
-                return slot.recording(image)
+
+class _Slot:
+    """The recordings for calls with gradients, or for those without."""
+
+    def __init__(self) -> None:
+        self.patience = FIRST_PATIENCE  # calls of a size that run before it is recorded
+        self.sightings: Counter[torch.Size] = Counter()
+        self.unused_outputs: set[int] = set()
+        self.recordings: dict[torch.Size, Recording] = {}
+        self.recorded_state: list | None = None
+
+    def run(self, backbone: nn.Module, extract: Extract, image: Tensor, blocks: int) -> Any:
+        size = image.shape
+        is_due = size not in self.recordings and self._is_due(size)
+        if is_due or size in self.recordings:
+            state = _describe(backbone, image)
+            if self.recordings and not _is_same(state, self.recorded_state):
+                self._start_over()
+            elif is_due and state is not None and _pays(backbone, image, blocks):
+                self._record(backbone, extract, image, state)
+            if size in self.recordings:
+                return self.recordings[size](image)
+            del self.sightings[size]
 
         outputs = extract(image)
-        if slot.repeats == 0:
-            slot.unused_outputs = _watch_for_gradients(tree_leaves(outputs))
+        if size not in self.sightings:
+            self.unused_outputs = _watch_for_gradients(tree_leaves(outputs))
+        if len(self.sightings) == MAX_COUNTED_SIZES:
+            self.sightings.clear()
+        self.sightings[size] += 1
         return outputs
+
+    def _is_due(self, size: torch.Size) -> bool:
+        return (
+            self.sightings[size] >= self.patience
+            and len(self.recordings) < MAX_RECORDINGS
+            # Where most calls have a new size, the pool would mostly lie idle.
+            and self.sightings.total() >= 2 * len(self.sightings)
+            # A recording would give zero gradients, not none, behind an output that is ignored.
+            and not self.unused_outputs
+        )
+
+    def _record(self, backbone: nn.Module, extract: Extract, image: Tensor, state: list) -> None:
+        if not _is_recordable(backbone):
+            return
+        pool = next((recording.pool for recording in self.recordings.values()), None)
+        if pool is None or image[:, 0].numel() > pool.pixels:
+            self.recordings, pool = {}, None  # frees the old pool before the new one is made
+            pool = GraphPool(image[:, 0].numel())
+        try:
+            with capture_conditions():
+                recording = Recording(extract, list(backbone.modules()), image, pool)
+        except torch.cuda.OutOfMemoryError:
+            self._start_over()
+        else:
+            self.recordings[image.shape], self.recorded_state = recording, state
+
+    def _start_over(self) -> None:
+        self.recordings = {}
+        self.sightings.clear()
+        self.patience *= 4  # so that a model which keeps changing costs few recordings
+
+
+def _pays(backbone: nn.Module, image: Tensor, blocks: int) -> bool:
+    parameters_per_block = sum(p.numel() for p in backbone.parameters()) / blocks
+    work = image[:, 0].numel() * parameters_per_block * compute_dtype(image).itemsize ** 2
+    return work <= MAX_WORK_PER_BYTE * torch.cuda.get_device_properties(image.device).total_memory
 
 
 def _watch_for_gradients(outputs: list[Tensor]) -> set[int]:
@@ -114,21 +145,16 @@ def _is_ordinary(image: Tensor) -> bool:
         return False
 
 
-def _describe_call(image: Tensor) -> tuple:
-    return (
-        image.shape,
+def _describe(backbone: nn.Module, image: Tensor) -> list | None:
+    """All that a recording freezes: modules, settings and addresses. None if one has a hook."""
+    modules = [backbone]
+    state: list[Any] = [
         image.dtype,
         compute_dtype(image),
         torch.cuda.current_stream().cuda_stream,
         torch.are_deterministic_algorithms_enabled(),
         allows_tf32(),
-    )
-
-
-def _describe_model(backbone: nn.Module) -> list | None:
-    """All that a recording freezes: modules, settings and addresses. None if one has a hook."""
-    modules = [backbone]
-    state: list[Any] = []
+    ]
     for module in modules:
         # The backbone's own hooks run outside the recording.
         if module is not backbone and is_observed(module):

@@ -11,6 +11,7 @@ from .cases import BACKBONES, DTYPES, Case
 from .peers import PEERS, Peer, ours
 
 COMPILED = "+compile"
+NO_GRAPHS = "ours-no-graphs"  # what a size costs that has not been recorded
 # In fp32. cuDNN's patch embedding may use TF32.
 CHECK_TOLERANCE = 5e-3
 
@@ -20,12 +21,10 @@ class BackboneSteps:
         self.family, self.size = BACKBONES[model]
         self.name, self.device = contestant.removesuffix(COMPILED), device
         with device:
-            is_ours = self.name == "ours"
-            peer = (
-                ours(self.family, self.size)
-                if is_ours
-                else PEERS[self.family][self.name](self.size)
-            )
+            if self.name in ("ours", NO_GRAPHS):
+                peer = ours(self.family, self.size, cuda_graphs=self.name != NO_GRAPHS)
+            else:
+                peer = PEERS[self.family][self.name](self.size)
         self.peer = peer.to(device)
         with torch.no_grad():
             for parameter in peer.model.parameters():

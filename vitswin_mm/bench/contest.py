@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-from .backbone_steps import COMPILED
+from .backbone_steps import COMPILED, NO_GRAPHS
 from .cases import BACKBONES, WHOLE_MODELS, Case
 from .peers import PEERS
 from .whole_steps import CONTESTANTS
@@ -16,7 +16,7 @@ def peers_of(model: str) -> list[str]:
     if model in WHOLE_MODELS:
         return list(CONTESTANTS)
     eager = list(PEERS[BACKBONES[model][0]])
-    return eager + [name + COMPILED for name in eager]
+    return [NO_GRAPHS, *eager, *(name + COMPILED for name in eager)]
 
 
 def _entries(

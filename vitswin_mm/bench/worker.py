@@ -18,7 +18,7 @@ from .backbone_steps import COMPILED, BackboneSteps
 from .cases import WHOLE_MODELS, Case
 from .whole_steps import WholeSteps
 
-WARM_UP_STEPS = 5  # enough for a CUDA graph to be recorded
+WARM_UP_PASSES = 5  # enough for each size to be recorded as a CUDA graph
 ROUNDS = 3
 
 
@@ -92,6 +92,7 @@ def _describe(error: Exception) -> str:
 class _Timer:
     def __init__(self, contestant: str, first: Case, device: torch.device) -> None:
         self.on_gpu = device.type == "cuda"
+        self.records = self.on_gpu and contestant == "ours"
         kind = WholeSteps if first.model in WHOLE_MODELS else BackboneSteps
         self.subject = kind(first.model, contestant, device)
         steps = self.subject.steps(first)
@@ -102,8 +103,7 @@ class _Timer:
     def measure(self, case: Case, seconds: float) -> Measurement:
         steps = self.subject.steps(case)
         first_call = self.first_calls.get(case) or self._time(steps[:1])
-        warm_up = steps * (WARM_UP_STEPS if self.on_gpu and len(steps) == 1 else 1)
-        self._time(warm_up)
+        self._time(steps * (WARM_UP_PASSES if self.records else 1))
         if self.on_gpu:
             torch.cuda.reset_peak_memory_stats()
         repeats = max(round(seconds / ROUNDS / self._time(steps)), 1)

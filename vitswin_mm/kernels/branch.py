@@ -13,6 +13,7 @@ from torch.autograd.function import once_differentiable
 from .launch import cdiv
 from .layer_norm import normalise, normalise_backward
 from .linear import EPILOGUE_TILES, GELU, GELU_GRAD, RESIDUAL, RESIDUAL_GRAD, product
+from .sums import sum_rows
 from .weight_gradient import linear_gradients
 
 # Up to this width, an MLP's hidden layer costs fewer bytes to compute again than to keep.
@@ -84,7 +85,7 @@ class _Tail(NamedTuple):
             out_grad, None, False, RESIDUAL_GRAD, dtype=self.weight.dtype, other=self.unscaled,
             gamma=self.gamma, noise=self.noise, drop_rate=drop_rate, side=partials,
         )  # fmt: skip
-        return grad, None if partials is None else partials.sum(0)
+        return grad, None if partials is None else sum_rows(partials)
 
 
 def _parameter_grads(out_grad: Tensor, x: Tensor | None, needs: tuple[bool, ...]) -> tuple:

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from .launch import Kernel, cdiv, multiprocessors, next_power_of_2
+from .sums import sum_rows
 
 
 @triton.jit
@@ -59,11 +60,12 @@ def _normalise_backward(
     x, weight, bias, y_grad, skip_grad, x_grad, y, partials,
     blocks: tl.int32, plane: tl.int32, eps: tl.float32,
     channels, ROWS: tl.constexpr, COLUMNS: tl.constexpr, CHANNELS_FIRST: tl.constexpr,
+    STAGES: tl.constexpr,
 ):  # fmt: skip
     scale = _load_channels(weight, channels, COLUMNS)
     weight_grad = tl.zeros((ROWS, COLUMNS), tl.float32)
     bias_grad = tl.zeros((ROWS, COLUMNS), tl.float32)
-    for block in range(tl.program_id(0), blocks, tl.num_programs(0)):
+    for block in tl.range(tl.program_id(0), blocks, tl.num_programs(0), num_stages=STAGES):
         offsets, transposed, mask = _tile(block, plane, channels, ROWS, COLUMNS)
         source = tl.load(x + offsets, mask, other=0.0)
         if CHANNELS_FIRST:
@@ -90,12 +92,15 @@ def _normalise_backward(
     tl.store(partial + channels, tl.sum(bias_grad, 0), column < channels)
 
 
+STAGES = 1
+
+
 def schedule(columns: int, channels_first: bool, backward: bool) -> tuple[int, int, int]:
     """Rows in a block, warps, and the backward pass's programs for each multiprocessor."""
     if channels_first:  # as many rows as registers allow, since rows lie side by side there
-        return max((4096 if backward else 8192) // columns, 1), 8, 1
-    rows = max((1024 if backward else 2048) // columns, 1)
-    return rows, 4 if columns <= 2048 else 8, 8 if columns <= 1024 else 4
+        return max(4096 // columns, 1), 8, 1
+    rows = max(2048 // columns, 1)
+    return rows, 4 if columns <= 2048 else 8, 4
 
 
 def _blocks(x: Tensor, rows: int, channels_first: bool) -> tuple[int, int]:
@@ -141,11 +146,11 @@ def normalise_backward(
     blocks, plane = _blocks(x, rows, channels_first)
     programs = min(blocks, multiprocessors(x.device) * resident)
     x_grad = x.new_empty(x.shape)
-    partials = x.new_empty((programs, 2, channels), dtype=torch.float32)
+    partials = x.new_empty((programs, 2 * channels), dtype=torch.float32)
     pointers = (x, weight, bias, y_grad, skip_grad, x_grad, y, partials)
-    settings = (channels, rows, columns, channels_first)
+    settings = (channels, rows, columns, channels_first, STAGES)
     _normalise_backward((programs, 1), pointers, (blocks, plane, float(eps)), settings, warps)
-    weight_grad, bias_grad = partials.sum(0).unbind()
+    weight_grad, bias_grad = sum_rows(partials).chunk(2)
     return x_grad, weight_grad, bias_grad
 
 

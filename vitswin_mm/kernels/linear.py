@@ -114,14 +114,15 @@ EPILOGUE_TILES = Tiles(32, 128, 16, 4, 1)
 PAIR_TILES = Tiles(64, 64, 32, 4, 3)  # two accumulators
 
 
-def schedule(epilogue: int, rows: int, columns: int, depth: int) -> Tiles | None:
-    """The tiles for a half-precision product, or None to leave it to cuBLAS.
-
-    Past a depth of 384, an H100 takes longer over the arithmetic than over the bytes.
-    """
-    if depth > 384:
+def schedule(epilogue: tl.constexpr, depth: int, has_bias: bool) -> Tiles | None:
+    """The tiles for a half-precision product, or None where cuBLAS is faster on an H100."""
+    if epilogue is RESIDUAL:
+        return Tiles(64, 128, 64, 4, 3) if depth <= 768 else None
+    if depth > 384 or (epilogue is PLAIN and not has_bias):
         return None
-    return Tiles(128, 128, 64, 8, 3) if depth > 192 else Tiles(128, 64, 32, 4, 4)
+    if epilogue is GELU_GRAD:
+        return Tiles(64, 64, 64, 4, 3)
+    return Tiles(64, 128, 64, 4, 3) if depth > 128 else Tiles(128, 64, 32, 4, 4)
 
 
 def product(
@@ -148,21 +149,23 @@ def product(
     if other_weight is not None:
         tiles = PAIR_TILES
     elif weight is not None and a.element_size() == 2:
-        tiles = schedule(mode, rows, columns, depth)
+        tiles = schedule(epilogue, depth, bias is not None)
     if weight is not None and tiles is None:
         left, right = a.reshape(rows, depth), weight.t() if transpose else weight
         # cuBLAS writes z where it is to stay, so that the kernel has less to store.
-        if side is not None and epilogue is not GELU_GRAD:
+        is_kept = side is not None and epilogue is not GELU_GRAD
+        if side is not None and is_kept:
             a, side = side, None
         else:
             a = out if dtype == a.dtype else a.new_empty(out.shape)
-        if bias is None:
-            torch.mm(left, right, out=a.view(rows, columns))
-        else:
+        if bias is not None and (is_kept or epilogue is PLAIN):
             torch.addmm(bias.to(a.dtype), left, right, out=a.view(rows, columns))
+            bias = None
+        else:
+            torch.mm(left, right, out=a.view(rows, columns))
         if epilogue is PLAIN:
             return a
-        weight, bias, transpose = None, None, False
+        weight, transpose = None, False
     tiles = tiles or EPILOGUE_TILES
     _product(
         (cdiv(rows, tiles.rows) * cdiv(columns, tiles.columns), 1),

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from .launch import Kernel, cdiv, multiprocessors
 from .linear import Tiles
+from .sums import sum_rows
 
 # From torch 2.8 on, cuBLAS can hand over its fp32 accumulator, which saves a cast.
 _HAS_OUT_DTYPE = "dtype" in torch.ops.aten.mm.overloads()
@@ -49,11 +50,11 @@ def _partial_gradients(
         tl.store(partials + outputs * inputs + output, tl.sum(bias_grads, 1) / 16, output < outputs)
 
 
-def schedule(rows: int, outputs: int, inputs: int) -> tuple[Tiles, int] | None:
+def schedule(outputs: int, inputs: int) -> tuple[Tiles, int] | None:
     """The tiles and programs for each multiprocessor, or None to leave it to cuBLAS."""
-    if min(outputs, inputs) > 192:
+    if min(outputs, inputs) > 384:
         return None
-    return Tiles(128, 128, 32, 4, 4), 2
+    return Tiles(128, 128, 64, 4, 3), 2
 
 
 def linear_gradients(out_grad: Tensor, x: Tensor, has_bias: bool) -> tuple[Tensor, Tensor | None]:
@@ -61,7 +62,7 @@ def linear_gradients(out_grad: Tensor, x: Tensor, has_bias: bool) -> tuple[Tenso
     outputs, inputs = out_grad.shape[-1], x.shape[-1]
     rows = x.numel() // inputs
     is_half = x.element_size() == 2
-    plan = schedule(rows, outputs, inputs) if is_half else None
+    plan = schedule(outputs, inputs) if is_half else None
     if plan is None:
         left, right = out_grad.reshape(rows, outputs), x.reshape(rows, inputs)
         if is_half and x.is_cuda and _HAS_OUT_DTYPE:
@@ -69,7 +70,7 @@ def linear_gradients(out_grad: Tensor, x: Tensor, has_bias: bool) -> tuple[Tenso
         else:
             # With out=, a backward pass that runs under autocast still multiplies in fp32.
             weight_grad = torch.mm(left.t(), right, out=x.new_empty((outputs, inputs)))
-        return weight_grad, left.sum(0, dtype=torch.float32) if has_bias else None
+        return weight_grad, sum_rows(left) if has_bias else None
 
     tiles, resident = plan
     blocks = cdiv(outputs, tiles.rows) * cdiv(inputs, tiles.columns)
@@ -78,6 +79,5 @@ def linear_gradients(out_grad: Tensor, x: Tensor, has_bias: bool) -> tuple[Tenso
     settings = (outputs, inputs, *tiles[:3])
     pointers = (out_grad, x, partials)
     _partial_gradients((blocks, shares), pointers, (rows,), settings, tiles.warps, tiles.stages)
-    total = partials.sum(0) if shares > 1 else partials[0]
-    weight_grad, bias_grad = total.split_with_sizes((outputs * inputs, outputs))
+    weight_grad, bias_grad = sum_rows(partials).split_with_sizes((outputs * inputs, outputs))
     return weight_grad.view(outputs, inputs), bias_grad if has_bias else None

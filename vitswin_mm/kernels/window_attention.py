@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from .launch import Kernel, cdiv, multiprocessors, next_power_of_2
+from .sums import sum_rows
 from .window_attention_kernels import attend, attend_backward, gather_table_grad
 
 ONE_TILE = 64  # windows of up to this many tokens need a single backward kernel
@@ -26,7 +27,7 @@ def schedule(role: str, tokens: int, head_tile: int, item_size: int) -> Schedule
     is_tuned = item_size == 2 and head_tile <= 32 and tokens <= 144
     if tokens <= ONE_TILE:
         own = max(next_power_of_2(tokens), 16)
-        return Schedule(own, 4, 3 if is_tuned else 1, 4 if role == "forward" else 2)
+        return Schedule(own, 4, 3 if is_tuned else 1 + (role == "forward"), 2)
     if is_tuned:
         return Schedule(64, 4, 2, 2) if role == "forward" else Schedule(16, 2, 2, 4)
     return Schedule(16, 4, 1, 2)
@@ -88,7 +89,6 @@ def _backward(
     qkv: Tensor,
     padding: Tensor,
     table: Tensor,
-    out: Tensor,
     log_sums: Tensor,
     window: int,
     shift: int,
@@ -99,8 +99,8 @@ def _backward(
     heads, tokens = geometry.heads, geometry.tokens
     deltas = None if tokens <= ONE_TILE else geometry.new_statistics()
     row_grads = qkv.new_empty((geometry.windows * tokens, qkv.shape[3]))
-    bias_grads = log_sums.new_empty((geometry.grid("queries")[1], heads, tokens, tokens))
-    inputs = (qkv, padding.to(qkv.dtype), table, out, out_grad.contiguous(), log_sums)
+    bias_grads = log_sums.new_empty((geometry.grid("queries")[1], heads * tokens * tokens))
+    inputs = (qkv, padding.to(qkv.dtype), table, out_grad.contiguous(), log_sums)
     pointers = (*inputs, deltas, row_grads, bias_grads)
     geometry.launch(attend_backward, "queries", pointers, False)
     if deltas is not None:
@@ -108,20 +108,21 @@ def _backward(
 
     table_grad = table.new_empty(table.shape)
     settings = (window, next_power_of_2(tokens))
-    gather_table_grad(table.shape, (bias_grads.sum(0), table_grad), (heads,), settings, warps=1)
+    gather_table_grad(table.shape, (sum_rows(bias_grads), table_grad), (heads,), settings, warps=1)
     image_rows = qkv.numel() // qkv.shape[3]
-    padding_grad = row_grads[image_rows:].sum(0, dtype=padding.dtype)
+    padding_grad = sum_rows(row_grads[image_rows:])
     return row_grads[:image_rows].view(qkv.shape), padding_grad, table_grad
 
 
 def _keep_for_backward(ctx: Any, inputs: tuple, output: tuple[Tensor, Tensor]) -> None:
-    ctx.save_for_backward(*inputs[:3], *output)
+    ctx.save_for_backward(*inputs[:3], output[1])
     ctx.options = inputs[3:]
 
 
 class _FusedWindowAttention(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, *inputs: Any) -> Tensor:
+    def forward(ctx: Any, qkv: Tensor, padding: Tensor, *others: Any) -> Tensor:
+        inputs = (qkv, padding.to(qkv.dtype), *others)
         output = _forward(*inputs)
         _keep_for_backward(ctx, inputs, output)
         return output[0]
@@ -148,8 +149,9 @@ def _(qkv: Tensor, padding: Tensor, table: Tensor, *options: Any) -> tuple[Tenso
 
 
 @_backward_op.register_fake
-def _(out_grad: Tensor, *inputs: Any) -> tuple[Tensor, ...]:
-    return tuple(tensor.new_empty(tensor.shape) for tensor in inputs[:3])
+def _(out_grad: Tensor, qkv: Tensor, padding: Tensor, table: Tensor, *others: Any) -> tuple:
+    padding_grad = padding.new_empty(padding.shape, dtype=torch.float32)
+    return qkv.new_empty(qkv.shape), padding_grad, table.new_empty(table.shape)
 
 
 def _backward_in_graph(ctx: Any, out_grad: Tensor, _: Tensor) -> tuple:

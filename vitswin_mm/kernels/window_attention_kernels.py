@@ -82,7 +82,7 @@ def attend(
 
 @Kernel
 def attend_backward(
-    qkv, padding, table, out, out_grad, log_sums, deltas, qkv_grad, bias_grads,
+    qkv, padding, table, out_grad, log_sums, deltas, qkv_grad, bias_grads,
     windows: tl.int32, batch: tl.int32, height: tl.int32, width: tl.int32,
     shift: tl.int32, heads: tl.int32, scale: tl.float32,
     WINDOW: tl.constexpr, HEAD_SIZE: tl.constexpr, HEAD_TILE: tl.constexpr,
@@ -93,7 +93,7 @@ def attend_backward(
 
     The two roles are transposes of each other: (q, dO) against (k, v), or the reverse. Where one
     tile holds the whole window, the first role gives everything. Otherwise it leaves each query's
-    dO . O in `deltas` for the second.
+    sum of P * dP in `deltas` for the second.
     """
     TOKENS: tl.constexpr = WINDOW * WINDOW
     BLOCKS: tl.constexpr = (TOKENS + OWN - 1) // OWN
@@ -125,6 +125,8 @@ def attend_backward(
             image, top, left = place(kind, window - kind_start, height, width, shift, WINDOW)
             statistics = (window * heads + head).to(tl.int64) * TOKENS
             row, inside, grad_row = locate(image, top, left, own, batch, height, width, WINDOW)
+            first_grad = tl.zeros((OWN, HEAD_TILE), tl.float32)
+            second_grad = tl.zeros((OWN, HEAD_TILE), tl.float32)
             if BY_KEYS:
                 start = tl.where(inside, qkv + row * (3 * channels), padding)
                 own_first = load_head(start + channels, present, HEAD_SIZE, HEAD_TILE)
@@ -132,16 +134,9 @@ def attend_backward(
             else:
                 own_first = load_head(qkv + row * (3 * channels), inside, HEAD_SIZE, HEAD_TILE)
                 own_second = load_head(out_grad + row * channels, inside, HEAD_SIZE, HEAD_TILE)
-                log_sum = tl.load(log_sums + statistics + own, present, other=0.0)[:, None]
-                if not WHOLE:
-                    start = out + row * channels + head * HEAD_SIZE
-                    attended = load_head(start, inside, HEAD_SIZE, HEAD_TILE)
-                    own_delta = tl.sum(attended.to(tl.float32) * own_second.to(tl.float32), 1)
-                    tl.store(deltas + statistics + own, own_delta, present)
-                    delta = own_delta[:, None]
-            first_grad = tl.zeros((OWN, HEAD_TILE), tl.float32)
-            second_grad = tl.zeros((OWN, HEAD_TILE), tl.float32)
+                own_log_sum = tl.load(log_sums + statistics + own, present, other=0.0)[:, None]
 
+            # Every tile's weights come before any gradient, because delta sums over them all.
             for is_tail in tl.static_range(1 + (TAIL > 0)):
                 if is_tail:
                     other, bias = tail, tail_bias
@@ -150,41 +145,46 @@ def attend_backward(
                 other_row, other_inside, _ = locate(
                     image, top, left, other, batch, height, width, WINDOW
                 )
-                other_start = qkv + other_row * (3 * channels)
+                other_start, exists = qkv + other_row * (3 * channels), other < TOKENS
                 if BY_KEYS:
                     first = load_head(other_start, other_inside, HEAD_SIZE, HEAD_TILE)
                     other_start = out_grad + other_row * channels
                     second = load_head(other_start, other_inside, HEAD_SIZE, HEAD_TILE)
-                    log_sum = tl.load(log_sums + statistics + other, other < TOKENS, other=0.0)[
-                        None, :
-                    ]
-                    delta = tl.load(deltas + statistics + other, other < TOKENS, other=0.0)[None, :]
+                    log_sum = tl.load(log_sums + statistics + other, exists, other=0.0)[None, :]
                 else:
                     other_start = tl.where(other_inside, other_start, padding)
-                    first = load_head(other_start + channels, other < TOKENS, HEAD_SIZE, HEAD_TILE)
-                    second = load_head(
-                        other_start + 2 * channels, other < TOKENS, HEAD_SIZE, HEAD_TILE
-                    )
-
-                scores = score(own_first, first, bias, scale, PRECISION)
-                weights = tl.exp2(scores - log_sum)
+                    first = load_head(other_start + channels, exists, HEAD_SIZE, HEAD_TILE)
+                    second = load_head(other_start + 2 * channels, exists, HEAD_SIZE, HEAD_TILE)
+                    log_sum = own_log_sum
+                weights = tl.exp2(score(own_first, first, bias, scale, PRECISION) - log_sum)
                 weight_grads = tl.dot(own_second, tl.trans(second), input_precision=PRECISION)
-                if WHOLE:
-                    if PRECISION == "tf32x3":
-                        # The saved sum's rounding would show in fp32, where the terms cancel.
-                        weights /= tl.where(present, tl.sum(weights, 1), 1.0)[:, None]
-                    delta = tl.sum(weights * weight_grads, 1)[:, None]
-                score_grads = weights * (weight_grads - delta)
-                if not BY_KEYS:
-                    if is_tail:
-                        tail_bias_grad += score_grads
-                    else:
-                        main_bias_grad += score_grads
-                score_grads = score_grads.to(first.dtype)
-                weights = weights.to(first.dtype)
-                first_grad = tl.dot(score_grads, first, first_grad, input_precision=PRECISION)
                 if BY_KEYS:
-                    second_grad = tl.dot(weights, second, second_grad, input_precision=PRECISION)
+                    delta = tl.load(deltas + statistics + other, exists, other=0.0)[None, :]
+                    rounded = (weights * (weight_grads - delta)).to(first.dtype)
+                    first_grad = tl.dot(rounded, first, first_grad, input_precision=PRECISION)
+                    rounded = weights.to(first.dtype)
+                    second_grad = tl.dot(rounded, second, second_grad, input_precision=PRECISION)
+                elif is_tail:
+                    tail_key, tail_weights, tail_weight_grads = first, weights, weight_grads
+                else:
+                    key, main_weights, main_weight_grads = first, weights, weight_grads
+
+            if not BY_KEYS:
+                if WHOLE and PRECISION == "tf32x3":
+                    # The saved sum's rounding would show in fp32, where the terms cancel.
+                    main_weights /= tl.where(present, tl.sum(main_weights, 1), 1.0)[:, None]
+                own_delta = tl.sum(main_weights * main_weight_grads, 1)
+                if TAIL > 0:
+                    own_delta += tl.sum(tail_weights * tail_weight_grads, 1)
+                    tl.store(deltas + statistics + own, own_delta, present)
+                    tail_grads = tail_weights * (tail_weight_grads - own_delta[:, None])
+                    tail_bias_grad += tail_grads
+                    tail_grads = tail_grads.to(key.dtype)
+                    first_grad = tl.dot(tail_grads, tail_key, input_precision=PRECISION)
+                score_grads = main_weights * (main_weight_grads - own_delta[:, None])
+                main_bias_grad += score_grads
+                score_grads = score_grads.to(key.dtype)
+                first_grad = tl.dot(score_grads, key, first_grad, input_precision=PRECISION)
 
             # Padded tokens have rows of their own here, which the host sums into one gradient.
             target = qkv_grad + grad_row.to(tl.int64) * (3 * channels)
@@ -194,7 +194,8 @@ def attend_backward(
             if WHOLE:
                 key_grad = tl.dot(tl.trans(score_grads), own_first, input_precision=PRECISION)
                 store_head(target + channels, key_grad * scale, present, HEAD_SIZE, HEAD_TILE)
-                second_grad = tl.dot(tl.trans(weights), own_second, input_precision=PRECISION)
+                main_weights = main_weights.to(key.dtype)
+                second_grad = tl.dot(tl.trans(main_weights), own_second, input_precision=PRECISION)
             if WHOLE or BY_KEYS:
                 store_head(target + 2 * channels, second_grad, present, HEAD_SIZE, HEAD_TILE)
 

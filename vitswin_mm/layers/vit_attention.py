@@ -62,5 +62,7 @@ class GridAttention(Attention):
             # As a product, because interpolation has no deterministic backward pass on CUDA.
             identity = torch.eye(table.shape[0], device=table.device, dtype=table.dtype)
             table = F.interpolate(identity[None], 2 * size - 1, mode="linear")[0].T @ table
+        if not is_traced():  # the same, with one kernel for its backward pass instead of a sort
+            return table.unfold(0, size, 1).flip(2).transpose(1, 2)
         steps = torch.arange(size, device=table.device)
         return F.embedding(steps[:, None] - steps + (size - 1), table)

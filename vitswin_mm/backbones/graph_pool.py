@@ -1,0 +1,55 @@
+"""GPU memory that the CUDA graphs of many input sizes take turns in."""
+
+import contextlib
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+
+class GraphPool:
+    """Its graphs own no tensors, so that each new one may use all the memory of the others.
+
+    They fit in that memory if none has more than the first one's `pixels`.
+    """
+
+    def __init__(self, pixels: int) -> None:
+        torch.cuda.empty_cache()  # a capture cannot take memory back from the cache
+        self.pixels = pixels
+        self.holder: object = None  # the call whose activations the pool holds
+        self._handle, self._stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
+
+    @contextlib.contextmanager
+    def capture(self) -> Iterator[torch.cuda.CUDAGraph]:
+        """As `torch.cuda.graph`, which would wait for the GPU and empty the cache every time."""
+        graph, caller = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
+        self._stream.wait_stream(caller)  # a capture resets the seed that running graphs read
+        # cuBLAS keeps a workspace for each stream. A graph's has to lie in the graph's own pool.
+        torch._C._cuda_clearCublasWorkspaces()
+        try:
+            with torch.cuda.stream(self._stream):
+                # Other threads, such as a data loader's, may go on using CUDA meanwhile.
+                graph.capture_begin(self._handle, capture_error_mode="thread_local")
+                try:
+                    yield graph
+                finally:
+                    graph.capture_end()
+        finally:
+            torch._C._cuda_clearCublasWorkspaces()
+            caller.wait_stream(self._stream)
+
+
+def blank_like(tensor: Tensor) -> Tensor:
+    """Room for a graph's input. In deterministic mode, a replay would refill an `empty_like`."""
+    storage = torch.UntypedStorage(tensor.numel() * tensor.element_size(), device=tensor.device)
+    strides = torch.empty_like(tensor, device="meta").stride()
+    return tensor.new_empty(0).set_(storage, 0, tensor.shape, strides)
+
+
+def borrow(tensor: Tensor) -> Tensor:
+    """A view of a graph's tensor that does not keep its memory from the next capture."""
+    owned = tensor.untyped_storage()
+    storage = torch._C._construct_storage_from_data_pointer(
+        owned.data_ptr(), tensor.device, owned.nbytes()
+    )
+    return tensor.new_empty(0).set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
