@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 # The tests that exercise mmcv, mmdet and mmseg rather than the backbones alone.
 STACK_TESTS = tests/compat tests/engine tests/cli tests/integration
 
-.PHONY: demo test lint test-compiled-mmcv test-onedl
+.PHONY: demo test lint gpu-check test-compiled-mmcv test-onedl
 
 demo: $(VENV)/.has-all
 	$(BIN)/python tools/demo/run.py
@@ -17,6 +17,11 @@ lint: $(VENV)/.has-test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+gpu-check: $(VENV)/.has-test
+	$(BIN)/python -c "import torch; torch.cuda.init()"
+	$(MAKE) test
+	$(BIN)/vitswin-mm bench --jobs 4
 
 # The two targets below put another stack in front of the one in $(VENV), which stays as it is.
 test-compiled-mmcv: build/compiled-mmcv

@@ -50,7 +50,7 @@ class SwinBackbone(Backbone):
         autocast_dtype: 'bfloat16' or 'float16' runs the backbone alone in that precision on
             CUDA, and hands fp32 maps on.
         channels_last: return the maps in channels-last memory format.
-        cuda_graphs: replay small inputs of a repeating size from CUDA graphs.
+        cuda_graphs: replay the sizes that keep coming from CUDA graphs, where that pays.
     """
 
     kind = "Swin"
