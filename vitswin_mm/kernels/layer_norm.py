@@ -60,12 +60,11 @@ def _normalise_backward(
     x, weight, bias, y_grad, skip_grad, x_grad, y, partials,
     blocks: tl.int32, plane: tl.int32, eps: tl.float32,
     channels, ROWS: tl.constexpr, COLUMNS: tl.constexpr, CHANNELS_FIRST: tl.constexpr,
-    STAGES: tl.constexpr,
 ):  # fmt: skip
     scale = _load_channels(weight, channels, COLUMNS)
     weight_grad = tl.zeros((ROWS, COLUMNS), tl.float32)
     bias_grad = tl.zeros((ROWS, COLUMNS), tl.float32)
-    for block in tl.range(tl.program_id(0), blocks, tl.num_programs(0), num_stages=STAGES):
+    for block in range(tl.program_id(0), blocks, tl.num_programs(0)):
         offsets, transposed, mask = _tile(block, plane, channels, ROWS, COLUMNS)
         source = tl.load(x + offsets, mask, other=0.0)
         if CHANNELS_FIRST:
@@ -92,10 +91,7 @@ def _normalise_backward(
     tl.store(partial + channels, tl.sum(bias_grad, 0), column < channels)
 
 
-STAGES = 1
-
-
-def schedule(columns: int, channels_first: bool, backward: bool) -> tuple[int, int, int]:
+def schedule(columns: int, channels_first: bool) -> tuple[int, int, int]:
     """Rows in a block, warps, and the backward pass's programs for each multiprocessor."""
     if channels_first:  # as many rows as registers allow, since rows lie side by side there
         return max(4096 // columns, 1), 8, 1
@@ -120,7 +116,7 @@ def normalise(
 ) -> Tensor:
     channels = x.shape[-1]
     columns = next_power_of_2(channels)
-    rows, warps, _ = schedule(columns, channels_first, False)
+    rows, warps, _ = schedule(columns, channels_first)
     blocks, plane = _blocks(x, rows, channels_first)
     shape = (x.shape[0], channels, *x.shape[1:-1]) if channels_first else x.shape
     y = x.new_empty(shape, dtype=dtype)
@@ -142,13 +138,13 @@ def normalise_backward(
     """The gradients of x (plus `skip_grad`), weight and bias. Recomputes the output into `y`."""
     channels = x.shape[-1]
     columns = next_power_of_2(channels)
-    rows, warps, resident = schedule(columns, channels_first, True)
+    rows, warps, resident = schedule(columns, channels_first)
     blocks, plane = _blocks(x, rows, channels_first)
     programs = min(blocks, multiprocessors(x.device) * resident)
     x_grad = x.new_empty(x.shape)
     partials = x.new_empty((programs, 2 * channels), dtype=torch.float32)
     pointers = (x, weight, bias, y_grad, skip_grad, x_grad, y, partials)
-    settings = (channels, rows, columns, channels_first, STAGES)
+    settings = (channels, rows, columns, channels_first)
     _normalise_backward((programs, 1), pointers, (blocks, plane, float(eps)), settings, warps)
     weight_grad, bias_grad = sum_rows(partials).chunk(2)
     return x_grad, weight_grad, bias_grad
