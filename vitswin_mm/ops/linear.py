@@ -11,6 +11,8 @@ from .backend import can_bypass, compute_dtype
 from .patches import is_traced
 
 _HAS_MKL = torch.backends.mkl.is_available()
+_MIN_ELEMENTS = 20481  # torch gives smaller convolutions to a slow loop of its own
+_MIN_ROWS = 64  # fewer do not repay oneDNN's reordering of the weight
 
 
 def plain_linear(x: Tensor, linear: Any) -> Tensor:
@@ -19,7 +21,9 @@ def plain_linear(x: Tensor, linear: Any) -> Tensor:
     Convolutions go to oneDNN and matrix products to MKL, which runs at half speed on AMD.
     """
     on_mkl = _HAS_MKL and x.is_cpu and compute_dtype(x) == torch.float32
-    if not on_mkl or is_traced() or not x.numel() or not can_bypass(linear, nn.Linear):
+    if not on_mkl or is_traced() or not can_bypass(linear, nn.Linear):
+        return linear(x)
+    if x.numel() < max(_MIN_ELEMENTS, _MIN_ROWS * x.shape[-1]):
         return linear(x)
     column = x.reshape(1, -1, 1, x.shape[-1]).permute(0, 3, 1, 2)
     # Dilation means nothing here, but without it a single thread would go back to MKL.
