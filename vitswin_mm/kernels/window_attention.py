@@ -122,7 +122,7 @@ def _keep_for_backward(ctx: Any, inputs: tuple, output: tuple[Tensor, Tensor]) -
 class _FusedWindowAttention(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, qkv: Tensor, padding: Tensor, *others: Any) -> Tensor:
-        inputs = (qkv, padding.to(qkv.dtype), *others)
+        inputs: tuple = (qkv, padding.to(qkv.dtype), *others)
         output = _forward(*inputs)
         _keep_for_backward(ctx, inputs, output)
         return output[0]
