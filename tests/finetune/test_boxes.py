@@ -64,6 +64,23 @@ def test_namesakes_are_told_apart_by_their_split(tmp_path, annotations, images):
     assert images_of(dataset, "val") == [images.format("valid") + "/1.jpg"]
 
 
+@pytest.mark.parametrize("name", ["2.jpg", "val/2.jpg"])
+def test_a_namesake_of_another_split_does_not_replace_a_missing_image(tmp_path, name):
+    for image in ("train/1.jpg", "val/1.jpg", "test/2.jpg"):
+        write_image(tmp_path / image)
+    write_coco(tmp_path / "train.json", {"1.jpg": [CAT]})
+    write_coco(tmp_path / "val.json", {"1.jpg": [CAT], name: [CAT]})
+    with pytest.raises(InputError, match=r"2\.jpg is missing, and test/2\.jpg is of another"):
+        read_dataset(tmp_path)
+
+
+def test_validation_images_may_be_drawn_from_the_training_folder(tmp_path):
+    for split, name in dict(train="1.jpg", val="2.jpg").items():
+        write_image(tmp_path / "train2017" / name)
+        write_coco(tmp_path / f"{split}.json", {name: [CAT]})
+    assert images_of(read_dataset(tmp_path), "val") == ["train2017/2.jpg"]
+
+
 def test_names_from_another_system(tmp_path):
     on_disk = unicodedata.normalize("NFD", "Été 1.JPG")
     write_image(coco_folder(tmp_path) / "images" / on_disk)

@@ -4,13 +4,13 @@ import shlex
 
 import pytest
 import torch
-from mmengine.config import Config
+from mmengine.config import Config, DictAction
 from PIL import Image
 
 from tests.finetune.folders import coco_folder, mask_folder, save, stripes, write_coco, write_image
 from tests.helpers import relative_error
 from tests.stack import build_model
-from vitswin_mm import SwinBackbone
+from vitswin_mm import SwinBackbone, ViTBackbone
 from vitswin_mm.cli import main
 
 NAMES = ["l'été $^$", 'a "{{fileDirname}}" \\n']
@@ -121,9 +121,53 @@ def test_mistakes_stop_it_before_anything_is_written(tmp_path, weights):
         (weights["swin"], ["--steps", 0], "--steps must be at least 1"),
         (weights["swin"], ["--task", "segmentation"], "no segmentation annotations"),
         (weights["swin"], ["--classes", "a", "b"], "--classes is for masks"),
+        (weights["swin"], ["--cfg-options", "param_scheduler.7.end=1"], "no such place"),
+        (weights["swin"], ["--cfg-options", "import os;x=1"], "no such place"),
     ]:
         with pytest.raises(SystemExit, match=message):
             finetune(data, out, backbone, *options)
         assert not out.exists()
     with pytest.raises(SystemExit, match="is not empty"):
         finetune(data, data, weights["swin"])
+
+
+def test_options_are_written_into_the_config(tmp_path, weights):
+    typed = {
+        "train_dataloader.dataset.pipeline.4.prob": "0.0",
+        "model.decode_head.loss_decode.1.loss_weight": "3",
+        "model.backbone.lora.r": "2",
+        "model.backbone.lora.target_modules": "[qkv,proj]",
+        "optim_wrapper.clip_grad.max_norm": "inf",
+        "optim_wrapper.paramwise_cfg.custom_keys.a-b.lr_mult": "2",
+        "experiment_name": "{{fileDirname}}",
+    }
+    data, out = mask_folder(tmp_path / "data", stripes(2)), tmp_path / "data" / "run"
+    finetune(data, out, weights["swin"], "--no-train")
+    expected = Config.fromfile(out / "config.py")
+    expected.merge_from_dict({key: DictAction._parse_iterable(text) for key, text in typed.items()})
+    out.rename(data / "earlier run")  # Its masks must not be taken for data.
+    options = [f"{key}={text}" for key, text in typed.items()]
+    finetune(data, out, weights["swin"], "--no-train", "--cfg-options", *options)
+    actual = Config.fromfile(out / "config.py")
+    for name in {key.partition(".")[0] for key in typed}:
+        assert actual[name] == expected[name]
+
+
+def test_a_run_that_cannot_start_leaves_room_for_the_next(tmp_path, weights):
+    data, out = coco_folder(tmp_path / "data"), tmp_path / "run"
+    with pytest.raises(TypeError, match="colour"):
+        finetune(data, out, weights["swin"], "--cfg-options", "model.neck.colour=red")
+    assert not any(out.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "saved"), [("swin", SwinBackbone, (1, 2, 3)), ("dinov2", ViTBackbone, -1)]
+)
+def test_the_outputs_do_not_depend_on_those_that_the_weights_had(
+    tmp_path, weights, name, kind, saved
+):
+    file = tmp_path / "backbone.pth"
+    torch.save(kind.from_pretrained(weights[name], out_indices=saved).state_dict(), file)
+    finetune(mask_folder(tmp_path / "data", stripes(2)), tmp_path / "run", file, "--no-train")
+    model = build_model(Config.fromfile(tmp_path / "run" / "config.py"))
+    assert model.backbone.out_indices == (0, 1, 2, 3)

@@ -7,7 +7,6 @@ masks. The task and the classes are read from it, and it is never changed.
 import argparse
 import shlex
 from pathlib import Path
-from typing import Any
 
 from mmengine.config import DictAction
 
@@ -15,14 +14,6 @@ from ..finetune.backbones import BACKBONE_HELP
 from ..finetune.files import InputError
 from . import UsageError
 from ._config import package_folder
-
-
-class Overrides(DictAction):
-    """Also keeps the options as they were typed, for the commands that are printed."""
-
-    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
-        super().__call__(parser, namespace, values, option_string)
-        namespace.typed_options = [*namespace.typed_options, option_string, *values]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,11 +35,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--stock-backbone", action="store_true", help="train mmdet's or mmseg's Swin, to compare"
     )
-    parser.add_argument("--cfg-options", nargs="+", action=Overrides, metavar="KEY=VALUE")
+    parser.add_argument("--cfg-options", nargs="+", action=DictAction, metavar="KEY=VALUE")
     parser.add_argument(
         "--no-train", action="store_true", help="check the data, write the config and stop"
     )
-    parser.set_defaults(typed_options=[])
 
 
 def run(args: argparse.Namespace) -> None:
@@ -63,7 +53,8 @@ def run(args: argparse.Namespace) -> None:
     from ..finetune.dataset import read_dataset
     from ..finetune.run import prepare, train
 
-    settings = Settings(args.steps, args.size, args.batch_size, args.workers, args.seed)
+    options = args.cfg_options or {}
+    settings = Settings(args.steps, args.size, args.batch_size, args.workers, args.seed, options)
     try:
         dataset = read_dataset(args.data, args.task, args.classes)
         print(dataset, flush=True)
@@ -74,13 +65,13 @@ def run(args: argparse.Namespace) -> None:
 
     def command(*words: object) -> str:
         stock = ["--stock-backbone"] * args.stock_backbone
-        return "  " + shlex.join(["vitswin-mm", *map(str, words), *stock, *args.typed_options])
+        return "  " + shlex.join(["vitswin-mm", *map(str, words), *stock])
 
     print(f"Config: {config}", flush=True)
     if args.no_train:
         print("Train it with:", command("train", config), sep="\n")
         return
-    scores, checkpoint = train(config, args.cfg_options or {})
+    scores, checkpoint = train(config)
     print(
         scores,
         f"Curves: {folder / 'curves.png'}",

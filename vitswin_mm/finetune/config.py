@@ -4,7 +4,7 @@ import math
 import os
 import shutil
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from string import Template
 from typing import Any
@@ -13,6 +13,7 @@ import torch
 from matplotlib import colormaps
 
 from .dataset import Dataset
+from .statements import literal, with_options
 
 RECIPES = Path(__file__).parents[1] / "configs" / "finetune"
 GPU_STEPS = 1000, 20000  # the least and the most that the size of a dataset leads to
@@ -84,6 +85,7 @@ class Settings:
     batch_size: int | None = None
     workers: int | None = None
     seed: int = 0
+    options: dict[str, Any] = field(default_factory=dict)  # as --cfg-options gives them
 
 
 def write_config(
@@ -119,14 +121,17 @@ def write_config(
         batch_size=batch_size,
         workers=workers,
     )
-    literals = {name: _literal(value) for name, value in values.items()}
-    entries = "".join(f"    {name}={_literal(value)},\n" for name, value in backbone.items())
+    literals = {name: literal(value) for name, value in values.items()}
+    entries = "".join(f"    {name}={literal(value)},\n" for name, value in backbone.items())
     literals["backbone"] = f"dict(\n{entries})"
     parts = _HEAD, _DETECTION if detects else _SEGMENTATION, _TAIL
     text = "".join(part.substitute(literals) for part in parts)
-    shutil.copyfile(RECIPES / f"{dataset.task}.py", folder / "recipe.py")
-    config = folder / "config.py"
-    config.write_text(text + _LAYER_DECAY * (backbone["type"] == "ViTBackbone"), "utf-8")
+    text += _LAYER_DECAY * (backbone["type"] == "ViTBackbone")
+    recipe, config = RECIPES / f"{dataset.task}.py", folder / "config.py"
+    text = with_options(text, recipe, settings.options)
+    folder.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(recipe, folder / "recipe.py")
+    config.write_text(text, "utf-8")
     return config
 
 
@@ -144,10 +149,3 @@ def _palette(dataset: Dataset) -> list[tuple[int, ...]]:
     colours = colormaps["tab10"] if count <= 10 else colormaps["hsv"].resampled(count + 1)
     palette = [tuple(map(int, colours(index, bytes=True)[:3])) for index in range(count)]
     return [(0, 0, 0), *palette[1:]] if dataset.mask_values[:1] == [0] else palette
-
-
-def _literal(value: Any) -> str:
-    if isinstance(value, dict):
-        return f"dict({', '.join(f'{name}={_literal(each)}' for name, each in value.items())})"
-    # mmengine expands {{...}} anywhere in a config's text, also in a path or a class name.
-    return repr(value).replace("{", r"\x7b")

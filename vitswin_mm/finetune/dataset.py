@@ -7,12 +7,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from .coco import find_coco, read_coco, write_coco
-from .files import IMAGE_SUFFIXES, ImageIndex, InputError, list_files, read_image, read_lines
+from .files import (
+    IMAGE_SUFFIXES,
+    MASK_SUFFIXES,
+    ImageIndex,
+    InputError,
+    list_files,
+    read_image,
+    read_lines,
+)
 from .masks import is_mask, read_masks, write_mask
 from .samples import Sample, splits_of
 from .voc import find_voc, read_voc
 
 VALIDATION_SHARE = 0.2
+NEARLY_BLACK = 16  # 12 bits in a file of 16 stay below this
 
 
 @dataclass
@@ -98,14 +107,16 @@ def _read_masks(
     root: Path, files: list[Path], pictures: list[Path], names: list[str] | None
 ) -> Dataset | None:
     lists = [file for file in files if file.match("ImageSets/Segmentation/*")]
-    splits = splits_of(root, list(filter(is_mask, pictures)), lists)
+    masks = [file for file in files if file.suffix.lower() in MASK_SUFFIXES and is_mask(file)]
+    splits = splits_of(root, masks, lists)
     if not splits:
         return None
     if names is None and (root / "classes.txt").is_file():
         names = read_lines(root / "classes.txt")
     images = ImageIndex(root, [file for file in pictures if not is_mask(file)])
-    samples, classes = read_masks(splits, images, names)
-    return Dataset(root, "segmentation", samples, list(classes.values()), list(classes))
+    samples, classes, unlabelled = read_masks(splits, images, names)
+    notes = [f"Took 255 as unlabelled, which is {unlabelled:.1%} of the pixels"] * (unlabelled > 0)
+    return Dataset(root, "segmentation", samples, list(classes.values()), list(classes), notes)
 
 
 def _check_images(dataset: Dataset) -> None:
@@ -117,7 +128,12 @@ def _check_images(dataset: Dataset) -> None:
                 f"{sample.annotation}"
             )
     with ThreadPoolExecutor() as pool:
-        shapes = list(pool.map(lambda image: read_image(root / image).shape, seen))
+        shapes, peaks = zip(*pool.map(_shape_and_peak, (root / i for i in seen)), strict=True)
+    if max(peaks) < NEARLY_BLACK:
+        raise InputError(
+            f"{root / dataset.samples[0].image} and all other images are nearly black. Only the "
+            "high byte of a 16-bit image is read, so scale their values to the full range"
+        )
     for sample, (height, width, _) in zip(dataset.samples, shapes, strict=True):
         if all(sample.size) and sample.size != (width, height):
             turned = ", after its EXIF rotation if it has one" * (sample.size == (height, width))
@@ -126,6 +142,11 @@ def _check_images(dataset: Dataset) -> None:
                 f"for {sample.size[0]}x{sample.size[1]}"
             )
         sample.size = width, height
+
+
+def _shape_and_peak(file: Path) -> tuple[tuple[int, ...], int]:
+    image = read_image(file)
+    return image.shape, int(image.max())
 
 
 def _clean_boxes(dataset: Dataset) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+MASK_SUFFIXES = (*IMAGE_SUFFIXES, ".gif")
 _SPLITS = {
     **dict.fromkeys(("train", "training", "trainval"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
@@ -27,9 +28,14 @@ def list_files(root: Path) -> list[Path]:
     """All files below `root`, relative to it, except hidden ones."""
     files = []
     for folder, subfolders, names in os.walk(root, followlinks=True):
-        subfolders[:] = [n for n in subfolders if n[0] != "." and n not in _SKIPPED_FOLDERS]
+        subfolders[:] = [name for name in subfolders if not _is_skipped(Path(folder, name))]
         files += [Path(folder, name).relative_to(root) for name in names if name[0] != "."]
     return sorted(files)
+
+
+def _is_skipped(folder: Path) -> bool:
+    is_earlier_run = (folder / "recipe.py").exists() and (folder / "config.py").exists()
+    return folder.name[0] == "." or folder.name in _SKIPPED_FOLDERS or is_earlier_run
 
 
 def words(path: Path) -> list[str]:
@@ -61,7 +67,10 @@ def read_image(file: Path) -> np.ndarray:
     content = np.fromfile(file, np.uint8)
     image = cv2.imdecode(content, cv2.IMREAD_COLOR) if content.size else None
     if image is None:
-        raise InputError(f"{file} is not a readable image: it is empty, truncated or damaged")
+        raise InputError(
+            f"{file} is not a readable image: it is empty, truncated or damaged, or its pixels "
+            "are not integers of 8 or 16 bits"
+        )
     return image[..., ::-1]
 
 
@@ -79,6 +88,12 @@ class ImageIndex:
         self.by_stem = defaultdict(list)
         for image in images:
             self.by_stem[fold(image.stem)].append(image)
+        # Where splits reuse each other's names, a name alone does not identify an image.
+        self.reuses_names = any(
+            len({split_of(image.parent) for image in namesakes} - {None}) > 1
+            for namesakes in self.by_stem.values()
+            if len(namesakes) > 1
+        )
 
     def find(self, names: Iterable[str], annotation: Path, split: str | None) -> Path:
         """The first of `names` that exists. Folders, then the extension, decide among namesakes."""
@@ -100,6 +115,13 @@ class ImageIndex:
         best, *others = sorted(self.by_stem[fold(name.stem)], key=closeness, reverse=True)
         if others and closeness(others[0]) == closeness(best):
             raise InputError(f"{self.root / annotation} could mean {best} or {others[0]}")
+        found_in, named_split = split_of(best.parent), split_of(Path(name.parent))
+        is_elsewhere = found_in not in (None, split, named_split)
+        if is_elsewhere and (named_split or (split and self.reuses_names)):
+            raise InputError(
+                f"{self.root / annotation}: its image {name.name} is missing, and {best} is of "
+                "another split"
+            )
         return best
 
 
