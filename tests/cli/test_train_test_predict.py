@@ -50,6 +50,26 @@ def test_detector_trains_resumes_tests_and_predicts(capsys):
     np.testing.assert_allclose(predicted, tested, rtol=1e-4)
 
 
+def test_resuming_with_no_checkpoint_starts_from_the_configs_weights():
+    steps = [*EACH_STEP, "train_cfg.max_iters=1"]
+    main(["train", SEGMENTOR, "--work-dir", "first", "--cfg-options", *steps])
+    steps += ["load_from=first/iter_1.pth", "optim_wrapper.optimizer.lr=0.0"]
+    main(["train", SEGMENTOR, "--work-dir", "second", "--resume", "--cfg-options", *steps])
+    first, second = (
+        load_torch_file(f"{run}/iter_1.pth")["state_dict"]["backbone.patch_embed.projection.weight"]
+        for run in ("first", "second")
+    )
+    assert first.equal(second)
+
+    Image.new("L", (40, 30)).save("grey.pgm")
+    Path("empty.png").touch()
+    with pytest.raises(SystemExit, match="empty.png is not a readable image"):
+        main(
+            ["predict", SEGMENTOR, "first/iter_1.pth", "grey.pgm", "empty.png", "--out-dir", "out"]
+        )
+    assert Image.open("out/vis/grey.png").size == (40, 30)
+
+
 def test_stock_config_runs_on_our_backbone_unless_told_not_to(capsys):
     cfg = read_config(SEGMENTOR)
     cfg.model.backbone.update(type="SwinTransformer", out_indices=(0, 1, 2))
@@ -71,12 +91,13 @@ def test_stock_config_runs_on_our_backbone_unless_told_not_to(capsys):
 
     # The stock checkpoint, scored by stock and predicted by ours.
     checkpoint = "work_dirs/stock/iter_2.pth"
-    main(
-        ["test", "stock.py", checkpoint, "--stock-backbone", "--out", "maps", "--show-dir", "shown"]
-    )
+    options = ["--stock-backbone", "--out", "maps", "--show-dir", "shown"]
+    # A process keeps its first visualizer, and that one's folder.
+    python("-m", "vitswin_mm", "test", "stock.py", checkpoint, *options)
     main(["predict", "stock.py", checkpoint, "shapes/images/val/0001.png", "--out-dir", "out"])
     stock, ours = (np.array(Image.open(f"{x}/0001.png")) for x in ("maps", "out/preds"))
     assert (stock == ours).mean() > 0.999
+    assert len(list(Path("shown").rglob("*.png"))) == 2
     assert Image.open("out/vis/0001.png").size == (128, 128)
 
     capsys.readouterr()

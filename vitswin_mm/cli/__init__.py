@@ -43,5 +43,5 @@ def main(argv: Sequence[str] | None = None) -> None:
     args = build_parser().parse_args(argv)
     try:
         args.run(args)
-    except (UsageError, FileNotFoundError, FileExistsError) as error:
+    except (UsageError, FileNotFoundError, FileExistsError, IsADirectoryError) as error:
         raise SystemExit(f"vitswin-mm {args.command}: {error}") from None

@@ -76,6 +76,10 @@ def load_config(args: argparse.Namespace) -> Config:
     return cfg
 
 
+def work_dir_of(cfg: Config, args: argparse.Namespace) -> str:
+    return args.work_dir or cfg.get("work_dir") or f"work_dirs/{Path(cfg.filename).stem}"
+
+
 def build_runner(cfg: Config, args: argparse.Namespace) -> Runner:
     os.environ.setdefault("LOCAL_RANK", str(args.local_rank))
     cfg.launcher = args.launcher
@@ -84,5 +88,5 @@ def build_runner(cfg: Config, args: argparse.Namespace) -> Runner:
         torch.distributed.init_process_group("gloo")
         unused = cfg.get("find_unused_parameters", False)
         cfg.setdefault("model_wrapper_cfg", dict(device_ids=None, find_unused_parameters=unused))
-    cfg.work_dir = args.work_dir or cfg.get("work_dir") or f"work_dirs/{Path(cfg.filename).stem}"
+    cfg.work_dir = work_dir_of(cfg, args)
     return RUNNERS.build(cfg) if "runner_type" in cfg else Runner.from_cfg(cfg)

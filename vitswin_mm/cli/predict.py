@@ -1,10 +1,14 @@
 """Run a checkpoint on images, and write pictures of its predictions."""
 
 import argparse
+import tempfile
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
-from ..finetune.files import IMAGE_SUFFIXES
+from PIL import Image
+
+from ..finetune.files import IMAGE_SUFFIXES, InputError, read_image
 from . import UsageError
 from ._config import add_config_arguments, load_config
 
@@ -30,13 +34,12 @@ def run(args: argparse.Namespace) -> None:
     cfg = load_config(args)
     if cfg.get("default_scope") == "mmseg":
         from mmseg.apis import MMSegInferencer
-        from PIL import Image
 
         segmentor = MMSegInferencer(cfg, args.checkpoint, device=args.device)
         segmentor.show_progress = False
         (args.out_dir / "preds").mkdir(parents=True, exist_ok=True)
         # One call each, to name the label map after its image and to hold one at a time.
-        for image in images:
+        for image in _checked(images):
             (prediction,) = segmentor.forward(next(segmentor.preprocess([str(image)])))
             pictures = str(args.out_dir / "vis")
             segmentor.visualize([str(image)], [prediction], img_out_dir=pictures, opacity=0.5)
@@ -47,7 +50,7 @@ def run(args: argparse.Namespace) -> None:
         from mmdet.apis import DetInferencer
 
         detector = DetInferencer(cfg, args.checkpoint, device=args.device, show_progress=False)
-        for image in images:
+        for image in _checked(images):
             detector(
                 str(image),
                 out_dir=str(args.out_dir),
@@ -55,6 +58,20 @@ def run(args: argparse.Namespace) -> None:
                 no_save_pred=False,
             )
     print(f"Wrote {len(images)} pictures to {args.out_dir / 'vis'}")
+
+
+def _checked(images: list[Path]) -> Iterator[Path]:
+    """The inferencers name no unreadable file, and draw in the input's format, even a grey one."""
+    for image in images:
+        try:
+            pixels = read_image(image)
+        except InputError as error:
+            raise UsageError(str(error)) from None
+        with tempfile.TemporaryDirectory() as folder:
+            if image.suffix.lower() == ".pgm":
+                image = Path(folder, f"{image.stem}.png")
+                Image.fromarray(pixels).save(image)
+            yield image
 
 
 def list_images(paths: list[Path]) -> list[Path]:

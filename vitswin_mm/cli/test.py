@@ -45,7 +45,7 @@ def _draw_predictions(cfg: Config, args: argparse.Namespace, is_segmentor: bool)
     hook = cfg.get("default_hooks", {}).get("visualization")
     if hook is None:
         raise UsageError("--show and --show-dir need default_hooks.visualization in the config")
-    hook.update(draw=True, show=args.show, wait_time=args.wait_time)
+    hook.update(draw=True, interval=1, show=args.show, wait_time=args.wait_time)
     if args.show_dir and is_segmentor:
         cfg.visualizer.save_dir = args.show_dir
     elif args.show_dir:

@@ -2,8 +2,16 @@
 
 import argparse
 
+from mmengine.runner import find_latest_checkpoint
+
 from . import UsageError
-from ._config import add_config_arguments, add_runner_arguments, build_runner, load_config
+from ._config import (
+    add_config_arguments,
+    add_runner_arguments,
+    build_runner,
+    load_config,
+    work_dir_of,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +38,9 @@ def run(args: argparse.Namespace) -> None:
         if "base_batch_size" not in cfg.get("auto_scale_lr", {}):
             raise UsageError("--auto-scale-lr needs auto_scale_lr.base_batch_size in the config")
         cfg.auto_scale_lr.enable = True
-    if args.resume:
-        cfg.resume = True
-        cfg.load_from = None if args.resume == "auto" else args.resume
+    checkpoint = args.resume
+    if checkpoint == "auto":  # With none to resume, the config's `load_from` still applies.
+        checkpoint = find_latest_checkpoint(work_dir_of(cfg, args))
+    if checkpoint:
+        cfg.resume, cfg.load_from = True, checkpoint
     build_runner(cfg, args).train()
