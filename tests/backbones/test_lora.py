@@ -89,3 +89,22 @@ def test_refuses_what_depends_on_the_base_weights(build):
         build(lora=dict(use_dora=True))
     with pytest.raises(ValueError, match="patch_embed.projection"):
         build(lora=dict(target_modules=["projection"]))
+
+
+def test_every_target_must_name_a_layer(build):
+    assert build(lora=dict(target_modules="qkv")).state_dict().keys() == (
+        build(lora={}).state_dict().keys()
+    )
+    with pytest.raises(ValueError, match="'prj'"):
+        build(lora=dict(target_modules=["qkv", "prj"]))
+
+
+def test_channels_beyond_rgb_are_learned_or_reported(build):
+    weights = randomise(build()).state_dict()
+    model, frozen = build(lora=LORA, in_channels=4), build(frozen_stages=0, in_channels=4)
+    for each in (model, frozen):
+        each.load_state_dict(weights)
+    sum(x.sin().sum() for x in model.train()(torch.randn(1, 4, 32, 32))).backward()
+    assert model.patch_embed.projection.weight.grad[:, 3].any()
+    assert not model.load_report.warnings
+    assert "the stem is frozen" in str(frozen.load_report)

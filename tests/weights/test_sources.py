@@ -14,7 +14,7 @@ import transformers
 from mmengine.runner import load_checkpoint
 from safetensors.torch import save_file
 
-from tests.stack import ROOT, python
+from tests.stack import ROOT, Regressor, python, regression_runner
 from tests.weights.common import assert_same_state, initialised, save, swin, under
 from vitswin_mm import SwinBackbone
 from vitswin_mm.weights.sources import is_hub_name
@@ -184,3 +184,13 @@ def test_a_load_holds_one_copy_of_the_file(tmp_path):
     transformers.SwinModel(transformers.SwinConfig(depths=[2, 2, 8, 2])).save_pretrained(tmp_path)
     growth = int(python("-c", PEAK, tmp_path, check=True).stdout.split()[-1])
     assert growth < 1.1 * (tmp_path / "model.safetensors").stat().st_size
+
+
+def test_a_backbones_file_as_load_from_fills_the_moving_average_too(tmp_path):
+    source, model = swin(embed_dims=16), Regressor(swin(embed_dims=16))
+    settings = dict(load_from=save(source.state_dict(), tmp_path))
+    settings |= dict(optim_wrapper=dict(optimizer=dict(type="SGD", lr=0.0)))
+    runner = regression_runner(model, tmp_path, 1, custom_hooks=[dict(type="EMAHook")], **settings)
+    runner.train()
+    (average,) = (hook.ema_model.module for hook in runner.hooks if hasattr(hook, "ema_model"))
+    assert_same_state(average.backbone, source.state_dict())

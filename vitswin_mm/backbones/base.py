@@ -9,6 +9,7 @@ from torch.utils._pytree import tree_map
 
 from ..ops.backend import BACKENDS, Backend, compute_dtype, use_kernel
 from ..ops.patches import is_traced
+from ..weights.translate import STEM
 from .arguments import require_choice
 from .lora import inject_lora, merge_lora
 from .pretrained import PretrainedModule
@@ -99,6 +100,8 @@ class Backbone(PretrainedModule):
         """A constructor's last step: DDP and the optimizer are built before `train` is called."""
         if lora is not None:
             self.unstored_arguments["lora_scale"] = inject_lora(self, **lora)
+            if self.in_channels > 3:  # RGB weights leave the further channels at zero.
+                self.get_parameter(STEM).requires_grad_()
         self._freeze()
 
     def merge_lora(self: Self) -> Self:

@@ -21,11 +21,15 @@ def inject_lora(
     """
     from peft import LoraConfig, inject_adapter_in_model
 
+    targets = [target_modules] if isinstance(target_modules, str) else list(target_modules)
+    for target in targets:
+        if not any(f".{name}".endswith(f".{target}") for name, _ in backbone.named_modules()):
+            raise ValueError(f"lora's target_modules has {target!r}, which names no layer")
     config = LoraConfig(
         r=r,
         lora_alpha=lora_alpha or r,
         lora_dropout=lora_dropout,
-        target_modules=target_modules if isinstance(target_modules, str) else list(target_modules),
+        target_modules=targets,
         use_rslora=use_rslora,
     )
     inject_adapter_in_model(config, backbone)

@@ -76,7 +76,8 @@ class PretrainedModule(BaseModule):
             if bands is not None:
                 overrides.setdefault("in_channels", len(bands))
             arguments = infer_arguments(weights, overrides)
-        assumed = {name: value for name, value in assume(weights).items() if name not in overrides}
+        used = arguments.keys() - overrides.keys()
+        assumed = {name: value for name, value in assume(weights).items() if name in used}
         backbone = cls(**arguments)
         report = backbone._adapt(weights, name_or_path, bands, strict=False)
         report.assumed = assumed
@@ -110,7 +111,8 @@ class PretrainedModule(BaseModule):
     def _adapt(
         self, weights: Weights, source: Source, bands: Bands | None = None, strict: bool = True
     ) -> LoadReport:
-        target = Target(self._tensors(), self.pos_grid, self.unstored_arguments, self.sizes)
+        frozen = {unwrapped(name) for name, p in self.named_parameters() if not p.requires_grad}
+        target = Target(self._tensors(), self.pos_grid, self.unstored_arguments, self.sizes, frozen)
         with _loading(source):
             return adapt(weights, target, str(source), bands, strict)
 

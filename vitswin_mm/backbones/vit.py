@@ -246,6 +246,7 @@ class ViTBackbone(Backbone):
             pyramid=pyramid,
             token_stride=token_stride,
             out_indices=self.out_indices,
+            out_origin=out_origin,
         )
         self.choose_trained_parameters(lora)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from mmengine.logging import print_log
 from mmengine.runner import checkpoint as mmengine_checkpoint
+from mmengine.runner import runner as mmengine_runner
 from torch import nn
 
 from ..backbones.pretrained import PretrainedModule
@@ -50,9 +51,16 @@ def load_state_dict(
     _load_whole_model(module, state_dict, strict, logger)
 
 
+def load_for_runner(*args: Any, **kwargs: Any) -> dict[str, Any]:
+    """Hooks, such as EMA's, look for `state_dict`, which a backbone's own file does not have."""
+    checkpoint = mmengine_checkpoint._load_checkpoint(*args, **kwargs)
+    return checkpoint if "state_dict" in checkpoint else dict(state_dict=checkpoint)
+
+
 def apply() -> bool:
     register = mmengine_checkpoint.CheckpointLoader.register_scheme
     register("", load_from_local, force=True)
     register(sources.HUB_SCHEME, sources.load_from_hub, force=True)
     mmengine_checkpoint.load_state_dict = load_state_dict
+    mmengine_runner._load_checkpoint = load_for_runner
     return True

@@ -29,6 +29,7 @@ class Target:
     pos_grid: Grid
     arguments: dict[str, Any]
     sizes: Sizes
+    frozen: set[str]
 
 
 def adapt(
@@ -68,6 +69,8 @@ def _fit_shapes(weights: Weights, target: Target, bands: Bands | None, report: L
         bands = default_bands(channels) if bands is None else bands
         tensors[STEM] = fit_stem(tensors[STEM], channels, bands)
         report.adapted.append(f"stem from RGB to bands={list(bands)}")
+        if not all(bands) and STEM in target.frozen:
+            report.warnings.append("the stem is frozen, so channels with no band have no effect")
     for name in [name for name in tensors if name in ours]:
         if name in EMBEDDINGS:
             fit_embedding(weights, name, ours[name], target.pos_grid, target.arguments, report)

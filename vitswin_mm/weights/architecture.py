@@ -77,7 +77,8 @@ def _swin_arguments(tensors: Tensors) -> dict[str, Any]:
         depths=tuple(len(indices(tensors, f"stages.{stage}.blocks.")) for stage in stages),
         use_abs_pos_embed="absolute_pos_embed" in tensors,
     )
-    if hidden := _shape(tensors, r"\.mlp\.fc1\.weight"):
+    # Hidden widths are rounded down, least so in the last stage.
+    if hidden := _shape(tensors, rf"^stages\.{max(stages, default=0)}\..*\.mlp\.fc1\.weight"):
         arguments["mlp_ratio"] = hidden[0] / hidden[1]
     tables = [_shape(tensors, rf"^stages\.{stage}\..*_bias_table$") for stage in stages]
     scales = [_shape(tensors, rf"^stages\.{stage}\..*logit_scale$") for stage in stages]
