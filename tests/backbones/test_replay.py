@@ -151,6 +151,11 @@ def test_a_recording_that_runs_out_of_memory_is_given_up(monkeypatch):
     assert_twins_agree(swin(), one_forward, recordings=0)
 
 
+def test_another_allocator_gets_no_recording(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_allocator_backend", lambda: "cudaMallocAsync")
+    assert_twins_agree(swin(), one_forward, recordings=0)
+
+
 CHANGES = {
     "eval": lambda model: model.stages[1].eval(),
     "setting": lambda model: setattr(model.stages[1].blocks[1], "drop_path_rate", 0.1),

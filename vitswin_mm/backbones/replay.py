@@ -91,7 +91,8 @@ class _Slot:
         )
 
     def _record(self, backbone: nn.Module, extract: Extract, image: Tensor, state: list) -> None:
-        if not _is_recordable(backbone):
+        # A pool's memory has to outlive its tensors, which cudaMallocAsync does not allow.
+        if not _is_recordable(backbone) or torch.cuda.get_allocator_backend() != "native":
             return
         pool = next((recording.pool for recording in self.recordings.values()), None)
         if pool is None or image[:, 0].numel() > pool.pixels:
