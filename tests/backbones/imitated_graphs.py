@@ -56,6 +56,7 @@ def imitate_cuda_graphs(monkeypatch):
         current_stream=lambda: mock.Mock(cuda_stream=0),
         get_device_properties=lambda device: mock.Mock(total_memory=2**33),
         get_allocator_backend=lambda: "native",
+        synchronize=lambda: None,
         current_device=lambda: -1,
         is_current_stream_capturing=lambda: False,
         get_rng_state=lambda device: torch.get_rng_state(),

@@ -14,6 +14,7 @@ class GraphPool:
     """
 
     def __init__(self, pixels: int) -> None:
+        torch.cuda.synchronize()  # an earlier pool's graphs may still run in what is freed here
         torch.cuda.empty_cache()  # a capture cannot take memory back from the cache
         self.pixels = pixels
         self.holder: object = None  # the call whose activations the pool holds
