@@ -160,8 +160,10 @@ def test_torchvision(tmp_path, image, version):
 
 @pytest.mark.parametrize("as_folder", [True, False])
 def test_transformers_classifier(tmp_path, image, as_folder):
-    absolute = not transformers.__version__.startswith("4.")  # Which cannot run its own.
-    config = transformers.SwinConfig(**TRANSFORMERS, use_absolute_embeddings=absolute)
+    config = transformers.SwinConfig(**TRANSFORMERS, use_absolute_embeddings=True)
+    # Older versions make one position too many, and cannot run with them.
+    positions = transformers.SwinModel(config).embeddings.position_embeddings
+    config.use_absolute_embeddings = positions.shape[1] == 24 * 24
     theirs = randomise(transformers.SwinForImageClassification(config)).eval()
     theirs.save_pretrained(tmp_path, max_shard_size="40KB")
     assert len(json.loads((tmp_path / "model.safetensors.index.json").read_text())) > 1

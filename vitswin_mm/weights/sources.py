@@ -67,7 +67,11 @@ def load_from_hub(name: str, map_location: Any = None) -> dict[str, Any]:
     for patterns in [(parts["file"],)] if parts["file"] else _FOLDER_WEIGHTS:
         try:
             folder = huggingface_hub.snapshot_download(
-                parts["repo"], revision=parts["revision"], allow_patterns=["config.json", *patterns]
+                parts["repo"],
+                revision=parts["revision"],
+                allow_patterns=["config.json", *patterns],
+                # Some versions would ask the hub for a commit's list of files all the same.
+                local_files_only=huggingface_hub.constants.HF_HUB_OFFLINE,
             )
         except OSError as error:
             message = f"{name} is no local file, and the Hugging Face hub did not supply it"
