@@ -1,8 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-# The tests that exercise mmcv, mmdet and mmseg rather than the backbones alone.
-STACK_TESTS = tests/compat tests/engine tests/cli tests/integration
 
 .PHONY: demo test lint gpu-check test-compiled-mmcv test-onedl
 
@@ -25,10 +23,10 @@ gpu-check: $(VENV)/.has-test
 
 # The two targets below put another stack in front of the one in $(VENV), which stays as it is.
 test-compiled-mmcv: build/compiled-mmcv
-	PYTHONPATH=$(abspath $<) $(MAKE) test PYTEST_ARGS="$(STACK_TESTS)"
+	PYTHONPATH=$(abspath $<) $(MAKE) test
 
 test-onedl: build/onedl
-	PYTHONPATH=$(abspath $<) $(MAKE) test PYTEST_ARGS="$(STACK_TESTS)"
+	PYTHONPATH=$(abspath $<) $(MAKE) test
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
