@@ -109,6 +109,22 @@ def test_half_precision_is_about_as_exact_as_stock(window, dtype, device, kernel
     assert (errors(ours) <= 1.5 * errors(stock) + 1e-6).all()
 
 
+def test_training_on_the_kernels_follows_the_plain_form(device, kernels):
+    weights, images = randomise(SwinBackbone(**SMALL)).state_dict(), torch.randn(3, 1, 3, 17, 22)
+    losses = {"torch": [], "triton": []}
+    for backend, history in losses.items():
+        model = SwinBackbone(**SMALL | dict(drop_path_rate=0), backend=backend).to(device)
+        model.load_state_dict(weights)
+        optimizer = torch.optim.SGD(model.parameters(), 0.05)
+        for image in images:
+            loss = sum((each - 1).square().mean() for each in model(image.to(device)))
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            history.append(loss.item())
+    assert losses["triton"] == pytest.approx(losses["torch"], rel=1e-4)
+
+
 def test_version_2_on_the_kernels_equals_the_plain_form(device, kernels):
     plain = randomise(SwinBackbone(**SMALL, version=2, window_size=4, backend="torch"))
     fused = SwinBackbone(**SMALL, version=2, window_size=4, backend="triton")
