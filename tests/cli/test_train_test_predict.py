@@ -93,7 +93,7 @@ def test_stock_config_runs_on_our_backbone_unless_told_not_to(capsys):
     checkpoint = "work_dirs/stock/iter_2.pth"
     options = ["--stock-backbone", "--out", "maps", "--show-dir", "shown"]
     # A process keeps its first visualizer, and that one's folder.
-    python("-m", "vitswin_mm", "test", "stock.py", checkpoint, *options)
+    python("-m", "vitswin_mm", "test", "stock.py", checkpoint, *options, check=True)
     main(["predict", "stock.py", checkpoint, "shapes/images/val/0001.png", "--out-dir", "out"])
     stock, ours = (np.array(Image.open(f"{x}/0001.png")) for x in ("maps", "out/preds"))
     assert (stock == ours).mean() > 0.999

@@ -12,6 +12,8 @@ from collections.abc import Sequence
 
 from vitswin_mm import __version__
 
+from ..finetune.files import InputError
+
 
 class UsageError(Exception):
     """A mistake in the user's input, shown as one message without a traceback."""
@@ -43,5 +45,5 @@ def main(argv: Sequence[str] | None = None) -> None:
     args = build_parser().parse_args(argv)
     try:
         args.run(args)
-    except (UsageError, FileNotFoundError, FileExistsError, IsADirectoryError) as error:
+    except (UsageError, InputError, FileNotFoundError, FileExistsError, IsADirectoryError) as error:
         raise SystemExit(f"vitswin-mm {args.command}: {error}") from None

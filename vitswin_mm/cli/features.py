@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from ..finetune.backbones import BACKBONE_HELP, Pretrained
-from ..finetune.files import InputError, read_image
+from ..finetune.files import read_image
 from . import UsageError
 
 
@@ -30,10 +30,7 @@ def run(args: argparse.Namespace) -> None:
         raise UsageError(f"--out must be a .png, .jpg, .pdf or .svg file, not {out}")
     if args.size < 1:
         raise UsageError(f"--size must be at least 1, not {args.size}")
-    try:
-        image = shrink(read_image(args.image), args.size)
-        levels = list(extract_levels(Pretrained(args.backbone), image))
-    except InputError as error:
-        raise UsageError(str(error)) from None
+    image = shrink(read_image(args.image), args.size)
+    levels = list(extract_levels(Pretrained(args.backbone), image))
     draw_levels(image, levels, out)
     print(f"Wrote {out}")

@@ -11,7 +11,6 @@ from pathlib import Path
 from mmengine.config import DictAction
 
 from ..finetune.backbones import BACKBONE_HELP
-from ..finetune.files import InputError
 from . import UsageError
 from ._config import package_folder
 
@@ -55,13 +54,10 @@ def run(args: argparse.Namespace) -> None:
 
     options = args.cfg_options or {}
     settings = Settings(args.steps, args.size, args.batch_size, args.workers, args.seed, options)
-    try:
-        dataset = read_dataset(args.data, args.task, args.classes)
-        print(dataset, flush=True)
-        package_folder("mmdet" if dataset.task == "detection" else "mmseg")
-        config = prepare(folder, dataset, args.backbone, args.stock_backbone, settings)
-    except InputError as error:
-        raise UsageError(str(error)) from None
+    dataset = read_dataset(args.data, args.task, args.classes)
+    print(dataset, flush=True)
+    package_folder("mmdet" if dataset.task == "detection" else "mmseg")
+    config = prepare(folder, dataset, args.backbone, args.stock_backbone, settings)
 
     def command(*words: object) -> str:
         stock = ["--stock-backbone"] * args.stock_backbone

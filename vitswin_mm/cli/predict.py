@@ -8,7 +8,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from ..finetune.files import IMAGE_SUFFIXES, InputError, read_image
+from ..finetune.files import IMAGE_SUFFIXES, read_image
 from . import UsageError
 from ._config import add_config_arguments, load_config
 
@@ -63,15 +63,14 @@ def run(args: argparse.Namespace) -> None:
 def _checked(images: list[Path]) -> Iterator[Path]:
     """The inferencers name no unreadable file, and draw in the input's format, even a grey one."""
     for image in images:
-        try:
-            pixels = read_image(image)
-        except InputError as error:
-            raise UsageError(str(error)) from None
-        with tempfile.TemporaryDirectory() as folder:
-            if image.suffix.lower() == ".pgm":
-                image = Path(folder, f"{image.stem}.png")
-                Image.fromarray(pixels).save(image)
+        pixels = read_image(image)
+        if image.suffix.lower() != ".pgm":
             yield image
+            continue
+        with tempfile.TemporaryDirectory() as folder:
+            copy = Path(folder, f"{image.stem}.png")
+            Image.fromarray(pixels).save(copy)
+            yield copy
 
 
 def list_images(paths: list[Path]) -> list[Path]:

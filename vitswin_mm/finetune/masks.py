@@ -57,7 +57,8 @@ def read_masks(
         counts = _count(pixels)
         contents[path] = set(counts)
         areas.update(counts)
-        on_slopes.update(_count(_between_neighbours(pixels)))
+        if not palette:
+            on_slopes.update(_count(_between_neighbours(pixels)))
         samples.append(Sample(image, file, split, (pixels.shape[1], pixels.shape[0])))
         for value in contents[path] if palette else ():
             colour = (palette or [])[3 * value : 3 * value + 3]

@@ -26,6 +26,8 @@ def with_options(text: str, recipe: Path, options: dict[str, Any]) -> str:
 
     `text` is our own, and names `recipe` as its base in its first line.
     """
+    if not options:
+        return text
     variables = dict(_base_=Config.fromfile(recipe)._cfg_dict)
     exec(text.partition("\n")[2], variables)
     for key, value in options.items():
@@ -53,7 +55,7 @@ def _assignment(variables: dict[str, Any], path: list[Any], value: Any) -> str |
     for part in reversed(path[depth + 1 :]):
         value = {part: value}
     subscripts = "".join(f"[{literal(part)}]" for part in path[1 : depth + 1])
-    return f"{path[0]}{subscripts} = {literal(value)}\n" if _is_name(path[0]) else None
+    return f"{path[0]}{subscripts} = {literal(value)}\n"
 
 
 def _has(holder: Any, part: int | str) -> bool:
