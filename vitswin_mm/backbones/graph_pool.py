@@ -40,9 +40,14 @@ class GraphPool:
             caller.wait_stream(self._stream)
 
 
+def _allocate(size: int, device: torch.device) -> torch.UntypedStorage:
+    """In deterministic mode, a replay would refill a `torch.empty`."""
+    return torch.UntypedStorage(size, device=device)
+
+
 def blank_like(tensor: Tensor) -> Tensor:
-    """Room for a graph's input. In deterministic mode, a replay would refill an `empty_like`."""
-    storage = torch.UntypedStorage(tensor.numel() * tensor.element_size(), device=tensor.device)
+    """Room for a graph's input."""
+    storage = _allocate(tensor.nbytes, tensor.device)
     strides = torch.empty_like(tensor, device="meta").stride()
     return tensor.new_empty(0).set_(storage, 0, tensor.shape, strides)
 

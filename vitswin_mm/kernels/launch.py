@@ -79,13 +79,9 @@ def next_power_of_2(size: int) -> int:
 
 @functools.cache
 def multiprocessors(device: torch.device) -> int:
-    is_gpu = device.type == "cuda"
-    return torch.cuda.get_device_properties(device).multi_processor_count if is_gpu else 1
+    properties = _properties(device)
+    return properties.multi_processor_count if properties else 1
 
 
-@functools.cache
-def shared_memory(device: torch.device) -> int:
-    """The most bytes that one program may use."""
-    if device.type != "cuda":
-        return 99 * 1024
-    return driver.active.utils.get_device_properties(device.index)["max_shared_mem"]
+def _properties(device: torch.device) -> Any:
+    return torch.cuda.get_device_properties(device) if device.type == "cuda" else None

@@ -1,5 +1,7 @@
 """The gradients of a Linear's weight and bias: a small result summed over very many rows."""
 
+import functools
+
 import torch
 import triton.language as tl
 from torch import Tensor
@@ -8,8 +10,11 @@ from .launch import Kernel, cdiv, multiprocessors
 from .linear import Tiles
 from .sums import sum_rows
 
-# From torch 2.8 on, cuBLAS can hand over its fp32 accumulator, which saves a cast.
-_HAS_OUT_DTYPE = "dtype" in torch.ops.aten.mm.overloads()
+
+@functools.cache
+def _has_out_dtype(device: torch.device) -> bool:
+    """From torch 2.8 on, cuBLAS can hand over its fp32 accumulator, which saves a cast."""
+    return device.type == "cuda" and "dtype" in torch.ops.aten.mm.overloads()
 
 
 @Kernel
@@ -65,7 +70,7 @@ def linear_gradients(out_grad: Tensor, x: Tensor, has_bias: bool) -> tuple[Tenso
     plan = schedule(outputs, inputs) if is_half else None
     if plan is None:
         left, right = out_grad.reshape(rows, outputs), x.reshape(rows, inputs)
-        if is_half and x.is_cuda and _HAS_OUT_DTYPE:
+        if is_half and _has_out_dtype(x.device):
             weight_grad = torch.mm(left.t(), right, out_dtype=torch.float32)
         else:
             # With out=, a backward pass that runs under autocast still multiplies in fp32.
