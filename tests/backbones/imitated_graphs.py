@@ -56,6 +56,8 @@ def imitate_cuda_graphs(monkeypatch):
         current_stream=lambda: mock.Mock(cuda_stream=0),
         get_device_properties=lambda device: mock.Mock(total_memory=2**33),
         get_allocator_backend=lambda: "native",
+        memory_allocated=lambda: 0,
+        memory_stats=lambda: dict(max_split_size=-1),
         synchronize=lambda: None,
         current_device=lambda: -1,
         is_current_stream_capturing=lambda: False,

@@ -59,10 +59,8 @@ def main() -> None:
                 shares = tally.bytes.most_common()
                 rows += [(f"- {name}", tally.launches[name], moved, "") for name, moved in shares]
             for name, launches, moved, held in rows:
-                steps = len(case.sizes)
-                print(
-                    f"| {case} | {name} | {launches // steps} | {moved / steps / 1e9:.2f} | {held} |"
-                )
+                launches, moved = launches // len(case.sizes), moved / len(case.sizes)
+                print(f"| {case} | {name} | {launches} | {moved / 1e9:.2f} | {held} |")
 
 
 if __name__ == "__main__":

@@ -13,10 +13,14 @@ class GraphPool:
     They fit in that memory if none has more than the first one's `pixels`.
     """
 
-    def __init__(self, pixels: int) -> None:
+    def __init__(self, image: Tensor, first_bytes: int) -> None:
         torch.cuda.synchronize()  # an earlier pool's graphs may still run in what is freed here
         torch.cuda.empty_cache()  # a capture cannot take memory back from the cache
-        self.pixels = pixels
+        self.pixels, self._device = image[:, 0].numel(), image.device
+        # The allocator never joins two segments, so tensors pack tighter in one that is large.
+        # With max_split_size_mb set, it would leave that one unused.
+        can_split = torch.cuda.memory_stats()["max_split_size"] < 0
+        self._first_bytes = max(first_bytes, 0) if can_split else 0
         self.holder: object = None  # the call whose activations the pool holds
         self._handle, self._stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
 
@@ -32,6 +36,8 @@ class GraphPool:
                 # Other threads, such as a data loader's, may go on using CUDA meanwhile.
                 graph.capture_begin(self._handle, capture_error_mode="thread_local")
                 try:
+                    _allocate(self._first_bytes, self._device)
+                    self._first_bytes = 0
                     yield graph
                 finally:
                     graph.capture_end()

@@ -33,6 +33,18 @@ def capture_conditions() -> Iterator[None]:
             gc.enable()
 
 
+def kept_bytes(extract: Callable[[Tensor], Any], image: Tensor) -> int:
+    """What a forward pass keeps for the backward pass, with its outputs: a pool needs no less."""
+    if not torch.is_grad_enabled():
+        return 0
+    with torch.random.fork_rng([image.device]):
+        before = torch.cuda.memory_allocated()
+        outputs = extract(image)
+        kept = torch.cuda.memory_allocated() - before
+        del outputs
+    return kept
+
+
 class Recording:
     """Calling it equals calling `extract`. What it returns shares no memory with the pool."""
 
@@ -45,22 +57,23 @@ class Recording:
     ) -> None:
         self.pool = pool
         with _aliased(modules) as aliases, pool.capture() as self.forward_graph:
-            image = blank_like(image)
-            outputs, self.structure = tree_flatten(extract(image))
-        self.image, self.outputs = borrow(image), list(map(borrow, outputs))
-        self.is_constant = [not output.requires_grad for output in outputs]
+            end = self._capture_forward(extract, image)
         self.parameters: list[Tensor] = []
-        outputs = [output for output in outputs if output.requires_grad]
-        if not outputs:
+        if not end.requires_grad:
             return
         with torch.autocast("cuda", enabled=False), pool.capture() as self.backward_graph:
-            output_grads = list(map(blank_like, outputs))
-            grads = torch.autograd.grad(
-                outputs, list(aliases.values()), output_grads, allow_unused=True
-            )
-        self.output_grads = list(map(borrow, output_grads))
+            grads = torch.autograd.grad(end, list(aliases.values()), end, allow_unused=True)
         self.parameters = [p for p, grad in zip(aliases, grads, strict=True) if grad is not None]
         self.grads = [borrow(grad) for grad in grads if grad is not None]
+
+    def _capture_forward(self, extract: Callable[[Tensor], Any], image: Tensor) -> Tensor:
+        """The backward pass gets the memory of the image and outputs, unless it needs them."""
+        image = blank_like(image)
+        outputs, self.structure = tree_flatten(extract(image))
+        self.image, self.outputs = borrow(image), list(map(borrow, outputs))
+        self.is_constant = [not output.requires_grad for output in outputs]
+        self.output_grads: list[Tensor] = []
+        return _End.apply(self.output_grads, *outputs)
 
     def __call__(self, image: Tensor) -> Any:
         if self.parameters:
@@ -73,6 +86,22 @@ class Recording:
         self.image.copy_(image)
         self.forward_graph.replay()
         return tuple(output.clone() for output in self.outputs)
+
+
+class _End(torch.autograd.Function):
+    """Starts the backward pass with blank gradients, which autograd frees as it uses them."""
+
+    @staticmethod
+    def forward(ctx: Any, borrowed_grads: list[Tensor], *outputs: Tensor) -> Tensor:
+        ctx.borrowed_grads, ctx.outputs = borrowed_grads, list(map(borrow, outputs))
+        return outputs[0].new_empty(())
+
+    @staticmethod
+    def backward(ctx: Any, _: Tensor) -> tuple:
+        wanted = zip(ctx.outputs, ctx.needs_input_grad[1:], strict=True)
+        grads = [blank_like(output) if is_wanted else None for output, is_wanted in wanted]
+        ctx.borrowed_grads += [borrow(grad) for grad in grads if grad is not None]
+        return None, *grads
 
 
 class _Replay(torch.autograd.Function):

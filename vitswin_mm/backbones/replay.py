@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves
 
 from ..ops.backend import allows_tf32, compute_dtype, is_observed
 from .graph_pool import GraphPool
-from .recording import Recording, capture_conditions
+from .recording import Recording, capture_conditions, kept_bytes
 
 # Past this work for each byte of its memory, a GPU is slower than the host and a recording would
 # only cost memory. It also keeps a pool below about a tenth of the GPU.
@@ -95,11 +95,11 @@ class _Slot:
         if not _is_recordable(backbone) or torch.cuda.get_allocator_backend() != "native":
             return
         pool = next((recording.pool for recording in self.recordings.values()), None)
-        if pool is None or image[:, 0].numel() > pool.pixels:
-            self.recordings, pool = {}, None  # frees the old pool before the new one is made
-            pool = GraphPool(image[:, 0].numel())
         try:
             with capture_conditions():
+                if pool is None or image[:, 0].numel() > pool.pixels:
+                    self.recordings, pool = {}, None  # frees the old pool before the new is made
+                    pool = GraphPool(image, kept_bytes(extract, image))
                 recording = Recording(extract, list(backbone.modules()), image, pool)
         except torch.cuda.OutOfMemoryError:
             self._start_over()
