@@ -53,6 +53,15 @@ def test_window_attention(device):
     assert relative_error(grad[-1:, ..., -32:], expected_grad[..., -32:]) < 1.5e-3
 
 
+def test_merging_norm(device):
+    from vitswin_mm.kernels.layer_norm import normalise
+
+    x, (scale, bias) = huge(2, 2, 512, device=device), torch.randn(2, 2048, device=device)
+    actual = normalise(x, scale, bias, 1e-5, x.dtype, merges=True)[-1, 0, 0]
+    expected = F.layer_norm(x[-1].permute(2, 0, 1).flatten().float(), (2048,), scale, bias)
+    assert relative_error(actual, expected) < 1.5e-3
+
+
 def test_norm_and_product(device):
     from vitswin_mm.kernels.layer_norm import normalise
     from vitswin_mm.kernels.linear import GELU, product

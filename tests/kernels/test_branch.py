@@ -8,7 +8,13 @@ from torch import nn
 
 from tests.helpers import assert_all_close, outputs_and_gradients, randomise
 from vitswin_mm.layers.norm import LayerNorm
-from vitswin_mm.ops.branch import Residual, linear_residual, mlp_residual, norm_linear
+from vitswin_mm.ops.branch import (
+    Residual,
+    linear_residual,
+    merge_norm_linear,
+    mlp_residual,
+    norm_linear,
+)
 from vitswin_mm.ops.layer_norm import layer_norm
 
 
@@ -97,6 +103,31 @@ def test_inference_equals_training(dtype, device):
 def test_many_rows(channels, dtype, tolerance):
     model = randomise(Branches(channels, 4 * channels, drop_rate=0.25)).cuda()
     compare(model, torch.randn(3, 1_000_000 // channels, channels, device="cuda"), dtype, tolerance)
+
+
+class Merging(nn.Module):
+    def __init__(self, channels):
+        super().__init__()
+        self.norm, self.linear = LayerNorm(4 * channels, "torch"), nn.Linear(4 * channels, 24)
+
+    def forward(self, x, backend):
+        merged, x = merge_norm_linear(x, 2, self.norm, self.linear, backend)
+        return merged, x.float().sin()
+
+
+@pytest.mark.parametrize("shape", [(2, 5, 7, 96), (3, 6, 9, 5), (1, 1, 1, 16), (2, 3, 4, 768)])
+@pytest.mark.parametrize("is_half_stream", [False, True])
+def test_merging_equals_float64(shape, is_half_stream, dtype, tolerance, device):
+    x = torch.randn(shape, device=device).transpose(1, 2) + 1
+    model = randomise(Merging(shape[-1])).to(device)
+    compare(model, x.to(dtype) if is_half_stream else x, dtype, tolerance)
+
+
+@pytest.mark.parametrize("name", ["norm", "linear"])
+def test_hooks_still_run_in_merging(name, device):
+    model = randomise(Merging(8)).to(device)
+    getattr(model, name).register_forward_hook(lambda module, args, out: out * 0.5)
+    compare(model, torch.randn(2, 3, 5, 8, device=device), torch.float32, 3e-6)
 
 
 @pytest.mark.parametrize("channels_first", [False, True])

@@ -27,25 +27,28 @@ class _Head(NamedTuple):
     norm_weight: Tensor
     norm_bias: Tensor
     weight: Tensor
+    eps: float
+    merges: bool = False  # whether the norm is of each 2x2 neighbourhood of x
 
-    def normalise(self, eps: float) -> Tensor:
-        return normalise(self.x, self.norm_weight, self.norm_bias, eps, self.weight.dtype)
+    def normalise(self) -> Tensor:
+        return normalise(*self[:3], self.eps, self.weight.dtype, merges=self.merges)
 
-    def forward(self, eps: float, bias: Tensor | None, *epilogue: Any, **options: Any) -> Tensor:
-        return product(self.normalise(eps), self.weight, True, *epilogue, bias=bias, **options)
+    def forward(self, bias: Tensor | None, *epilogue: Any, **options: Any) -> Tensor:
+        return product(self.normalise(), self.weight, True, *epilogue, bias=bias, **options)
 
     def backward(
         self,
         out_grad: Tensor,
         skip_grad: Tensor | None,
-        eps: float,
         needs: tuple[bool, ...],
         normed: Tensor | None = None,
     ) -> tuple:
         """The gradients of x, the norm's weight, bias and eps, and the weight and bias."""
         normed_grad = product(out_grad, self.weight, False)
         again = torch.empty_like(normed_grad) if normed is None and any(needs) else None
-        grads = normalise_backward(normed_grad, *self[:3], eps, skip_grad, again)
+        grads = normalise_backward(
+            normed_grad, *self[:3], self.eps, skip_grad, again, merges=self.merges
+        )
         del normed_grad
         return *grads, None, *_parameter_grads(out_grad, again if normed is None else normed, needs)
 
@@ -96,19 +99,20 @@ def _parameter_grads(out_grad: Tensor, x: Tensor | None, needs: tuple[bool, ...]
 class FusedNormLinear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, Tensor]:
-        x, norm_weight, norm_bias, ctx.eps, weight, bias, dtype = inputs
-        head = _Head(x.contiguous(), norm_weight, norm_bias, weight.to(dtype))
-        ctx.save_for_backward(*head)
+        x, norm_weight, norm_bias, ctx.eps, weight, bias, dtype, ctx.merges = inputs
+        head = _Head(x.contiguous(), norm_weight, norm_bias, weight.to(dtype), ctx.eps, ctx.merges)
+        ctx.save_for_backward(*head[:4])
         ctx.set_materialize_grads(False)
-        return head.forward(ctx.eps, bias), x
+        return head.forward(bias), x
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, out_grad: Tensor | None, skip_grad: Tensor | None) -> tuple:
         if out_grad is None:
-            return skip_grad, *[None] * 6
-        head, needs = _Head(*ctx.saved_tensors), ctx.needs_input_grad[4:6]
-        return *head.backward(out_grad.contiguous(), skip_grad, ctx.eps, needs), None
+            return skip_grad, *[None] * 7
+        head = _Head._make((*ctx.saved_tensors, ctx.eps, ctx.merges))
+        grads = head.backward(out_grad.contiguous(), skip_grad, ctx.needs_input_grad[4:6])
+        return *grads, None, None
 
 
 class FusedLinearResidual(torch.autograd.Function):
@@ -137,28 +141,29 @@ class FusedMlp(torch.autograd.Function):
         x, norm_weight, norm_bias, ctx.eps, weight1, bias1, dtype = inputs[:7]
         weight2, bias2, gamma, noise, ctx.drop_rate, trains = inputs[7:]
         trains = trains and any(ctx.needs_input_grad)
-        head = _Head(x.contiguous(), norm_weight, norm_bias, weight1.to(dtype))
+        head = _Head(x.contiguous(), norm_weight, norm_bias, weight1.to(dtype), ctx.eps)
         tail = _Tail.make(x, weight2.to(dtype), gamma, noise, trains)
         ctx.hidden_shape = (*x.shape[:-1], weight1.shape[0])
         recomputes = dtype != torch.float32 and x.shape[-1] <= MAX_RECOMPUTED_CHANNELS
         hidden = x.new_empty(ctx.hidden_shape, dtype=dtype) if trains and not recomputes else None
-        ctx.save_for_backward(hidden, bias1, *head, *tail)
-        activated = head.forward(ctx.eps, bias1, GELU, side=hidden)
+        ctx.save_for_backward(hidden, bias1, *head[:4], *tail)
+        activated = head.forward(bias1, GELU, side=hidden)
         return tail.forward(activated, head.x, bias2, ctx.drop_rate)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, out_grad: Tensor) -> tuple:
         hidden, bias1, *kept = ctx.saved_tensors
-        head, tail, needs = _Head(*kept[:4]), _Tail(*kept[4:]), ctx.needs_input_grad
+        head, tail = _Head._make((*kept[:4], ctx.eps, False)), _Tail(*kept[4:])
+        needs = ctx.needs_input_grad
         grad, gamma_grad = tail.branch_grad(out_grad, ctx.drop_rate)
         activated = grad.new_empty(ctx.hidden_shape)
         normed, source = None, dict(other=hidden)
         if hidden is None:
-            normed = head.normalise(ctx.eps)
+            normed = head.normalise()
             source = dict(other=normed, other_weight=head.weight, bias=bias1)
         hidden_grad = product(grad, tail.weight, False, GELU_GRAD, side=activated, **source)
         tail_grads = _parameter_grads(grad, activated, needs[7:9])
         del grad, activated
-        head_grads = head.backward(hidden_grad, out_grad, ctx.eps, needs[4:6], normed)
+        head_grads = head.backward(hidden_grad, out_grad, needs[4:6], normed)
         return *head_grads, None, *tail_grads, gamma_grad, None, None, None

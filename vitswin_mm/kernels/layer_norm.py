@@ -1,5 +1,9 @@
-"""LayerNorm: reads any precision, computes in fp32 and writes any precision, in one pass."""
+"""LayerNorm: reads any precision, computes in fp32 and writes any precision, in one pass.
 
+It can also write its output channels-first, or read its rows as the 2x2 neighbourhoods of a map.
+"""
+
+import math
 from typing import Any
 
 import torch
@@ -27,6 +31,19 @@ def _tile(block, plane, channels, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
 
 
 @triton.jit
+def _neighbours(block, plane, height, width, channels, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    """(ROWS, COLUMNS / 4, 4): where a block of merged rows lies in the map, and what is inside."""
+    across, down = tl.cdiv(width, 2), tl.cdiv(height, 2)
+    row = block * ROWS + tl.arange(0, ROWS)[:, None, None]
+    column, corner = tl.arange(0, COLUMNS // 4)[None, :, None], tl.arange(0, 4)[None, None, :]
+    line = row // across
+    image = line // down
+    y, x = 2 * (line - image * down) + corner // 2, 2 * (row - line * across) + corner % 2
+    offsets = ((image * height + y) * width + x).to(tl.int64) * channels + column
+    return offsets, (row < plane) & (y < height) & (x < width) & (column < channels)
+
+
+@triton.jit
 def _standardise(x, mask, channels, eps):
     x = x.to(tl.float32)
     centred = tl.where(mask, x - (tl.sum(x, 1) / channels)[:, None], 0.0)
@@ -43,11 +60,18 @@ def _load_channels(vector, channels, COLUMNS: tl.constexpr):
 @Kernel
 def _normalise(
     x, weight, bias, y,
-    plane: tl.int32, eps: tl.float32,
-    channels, ROWS: tl.constexpr, COLUMNS: tl.constexpr, CHANNELS_FIRST: tl.constexpr,
+    plane: tl.int32, height: tl.int32, width: tl.int32, eps: tl.float32,
+    x_channels, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+    CHANNELS_FIRST: tl.constexpr, MERGES: tl.constexpr,
 ):  # fmt: skip
-    offsets, transposed, mask = _tile(tl.program_id(0), plane, channels, ROWS, COLUMNS)
-    standard, _ = _standardise(tl.load(x + offsets, mask, other=0.0), mask, channels, eps)
+    block, channels = tl.program_id(0), x_channels * (4 if MERGES else 1)
+    offsets, transposed, mask = _tile(block, plane, channels, ROWS, COLUMNS)
+    if MERGES:
+        places, inside = _neighbours(block, plane, height, width, x_channels, ROWS, COLUMNS)
+        source = tl.reshape(tl.load(x + places, inside, other=0.0), (ROWS, COLUMNS))
+    else:
+        source = tl.load(x + offsets, mask, other=0.0)
+    standard, _ = _standardise(source, mask, channels, eps)
     result = standard * _load_channels(weight, channels, COLUMNS)
     result += _load_channels(bias, channels, COLUMNS)
     if CHANNELS_FIRST:
@@ -58,30 +82,39 @@ def _normalise(
 @Kernel
 def _normalise_backward(
     x, weight, bias, y_grad, skip_grad, x_grad, y, partials,
-    blocks: tl.int32, plane: tl.int32, eps: tl.float32,
-    channels, ROWS: tl.constexpr, COLUMNS: tl.constexpr, CHANNELS_FIRST: tl.constexpr,
+    blocks: tl.int32, plane: tl.int32, height: tl.int32, width: tl.int32, eps: tl.float32,
+    x_channels, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+    CHANNELS_FIRST: tl.constexpr, MERGES: tl.constexpr,
 ):  # fmt: skip
+    channels = x_channels * (4 if MERGES else 1)
     scale = _load_channels(weight, channels, COLUMNS)
     weight_grad = tl.zeros((ROWS, COLUMNS), tl.float32)
     bias_grad = tl.zeros((ROWS, COLUMNS), tl.float32)
     for block in range(tl.program_id(0), blocks, tl.num_programs(0)):
         offsets, transposed, mask = _tile(block, plane, channels, ROWS, COLUMNS)
-        source = tl.load(x + offsets, mask, other=0.0)
+        if MERGES:
+            places, inside = _neighbours(block, plane, height, width, x_channels, ROWS, COLUMNS)
+            source = tl.reshape(tl.load(x + places, inside, other=0.0), (ROWS, COLUMNS))
+        else:
+            places, inside = offsets, mask
+            source = tl.load(x + offsets, mask, other=0.0)
         if CHANNELS_FIRST:
             grad = tl.load(y_grad + transposed, mask, other=0.0).to(tl.float32)
         else:
             grad = tl.load(y_grad + offsets, mask, other=0.0).to(tl.float32)
         if skip_grad is not None:
-            skipped = tl.load(skip_grad + offsets, mask, other=0.0)
+            skipped = tl.load(skip_grad + places, inside, other=0.0)
         standard, inverse_std = _standardise(source, mask, channels, eps)
         weight_grad += grad * standard
         bias_grad += grad
         grad *= scale
         along = (tl.sum(grad * standard, 1) / channels)[:, None]
         result = (grad - standard * along - (tl.sum(grad, 1) / channels)[:, None]) * inverse_std
+        if MERGES:
+            result = tl.reshape(result, (ROWS, COLUMNS // 4, 4))
         if skip_grad is not None:
             result += skipped.to(tl.float32)
-        tl.store(x_grad + offsets, result.to(x_grad.dtype.element_ty), mask)
+        tl.store(x_grad + places, result.to(x_grad.dtype.element_ty), inside)
         if y is not None:
             again = standard * scale + _load_channels(bias, channels, COLUMNS)
             tl.store(y + offsets, again.to(y.dtype.element_ty), mask)
@@ -99,11 +132,20 @@ def schedule(columns: int, channels_first: bool) -> tuple[int, int, int]:
     return rows, 4 if columns <= 2048 else 8, 4
 
 
-def _blocks(x: Tensor, rows: int, channels_first: bool) -> tuple[int, int]:
-    """The number of blocks, and the rows of a plane. Channels-last, the batch is one plane."""
-    images = x.shape[0] if channels_first else 1
-    plane = x.numel() // (images * x.shape[-1])
-    return images * cdiv(plane, rows), plane
+class _Plan:
+    """How the rows of `x` are cut into blocks. Channels-last, the batch is one plane."""
+
+    def __init__(self, x: Tensor, eps: float, channels_first: bool, merges: bool) -> None:
+        height, width = x.shape[1:3] if merges else (0, 0)
+        merged = (x.shape[0], cdiv(height, 2), cdiv(width, 2), 4 * x.shape[-1])
+        self.shape = merged if merges else x.shape
+        columns = next_power_of_2(self.shape[-1])
+        rows, self.warps, self.resident = schedule(columns, channels_first)
+        images = x.shape[0] if channels_first else 1
+        plane = math.prod(self.shape[:-1]) // images
+        self.blocks = images * cdiv(plane, rows)
+        self.sizes = (plane, height, width, float(eps))
+        self.settings = (x.shape[-1], rows, columns, channels_first, merges)
 
 
 def normalise(
@@ -113,15 +155,12 @@ def normalise(
     eps: float,
     dtype: torch.dtype,
     channels_first: bool = False,
+    merges: bool = False,
 ) -> Tensor:
-    channels = x.shape[-1]
-    columns = next_power_of_2(channels)
-    rows, warps, _ = schedule(columns, channels_first)
-    blocks, plane = _blocks(x, rows, channels_first)
-    shape = (x.shape[0], channels, *x.shape[1:-1]) if channels_first else x.shape
+    plan = _Plan(x, eps, channels_first, merges)
+    shape = (x.shape[0], x.shape[-1], *x.shape[1:-1]) if channels_first else plan.shape
     y = x.new_empty(shape, dtype=dtype)
-    settings = (channels, rows, columns, channels_first)
-    _normalise((blocks, 1), (x, weight, bias, y), (plane, float(eps)), settings, warps)
+    _normalise((plan.blocks, 1), (x, weight, bias, y), plan.sizes, plan.settings, plan.warps)
     return y
 
 
@@ -134,18 +173,16 @@ def normalise_backward(
     skip_grad: Tensor | None = None,
     y: Tensor | None = None,
     channels_first: bool = False,
+    merges: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The gradients of x (plus `skip_grad`), weight and bias. Recomputes the output into `y`."""
-    channels = x.shape[-1]
-    columns = next_power_of_2(channels)
-    rows, warps, resident = schedule(columns, channels_first)
-    blocks, plane = _blocks(x, rows, channels_first)
-    programs = min(blocks, multiprocessors(x.device) * resident)
+    plan = _Plan(x, eps, channels_first, merges)
+    programs = min(plan.blocks, multiprocessors(x.device) * plan.resident)
     x_grad = x.new_empty(x.shape)
-    partials = x.new_empty((programs, 2 * channels), dtype=torch.float32)
+    partials = x.new_empty((programs, 2 * plan.shape[-1]), dtype=torch.float32)
     pointers = (x, weight, bias, y_grad, skip_grad, x_grad, y, partials)
-    settings = (channels, rows, columns, channels_first)
-    _normalise_backward((programs, 1), pointers, (blocks, plane, float(eps)), settings, warps)
+    sizes = (plan.blocks, *plan.sizes)
+    _normalise_backward((programs, 1), pointers, sizes, plan.settings, plan.warps)
     weight_grad, bias_grad = sum_rows(partials).chunk(2)
     return x_grad, weight_grad, bias_grad
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from torch import Tensor, nn
 
 from ..ops.backend import Backend
-from ..ops.branch import norm_linear
+from ..ops.branch import merge_norm_linear
 from ..ops.patches import merge_neighbours
 from .block import Block
 
@@ -28,11 +28,11 @@ class PatchMerging(nn.Module):
         self.post_norm = post_norm
         self.backend = backend
 
-    def forward(self, x: Tensor) -> Tensor:
-        x = merge_neighbours(x, self.stride)
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The merged tokens, and `x` for its other users, whose gradient the kernel then adds."""
         if self.post_norm and self.norm is not None:
-            return self.norm(self.reduction(x))
-        return norm_linear(x, self.norm, self.reduction, self.backend)[0]
+            return self.norm(self.reduction(merge_neighbours(x, self.stride))), x
+        return merge_norm_linear(x, self.stride, self.norm, self.reduction, self.backend)
 
 
 class BasicLayer(nn.Module):

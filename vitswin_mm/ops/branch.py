@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from .backend import Backend, can_bypass, compute_dtype, is_observed, use_fusion
 from .layer_norm import fits_kernel
 from .linear import plain_linear, recomputing_linear
+from .patches import merge_neighbours
 
 
 class Residual(NamedTuple):
@@ -47,10 +48,22 @@ def norm_linear(
     if use_fusion(backend, x, dtype) and _folds_head(norm, linear):
         from ..kernels.branch import FusedNormLinear
 
-        return FusedNormLinear.apply(x, *_head_arguments(norm, linear), dtype)
+        return FusedNormLinear.apply(x, *_head_arguments(norm, linear), dtype, False)
     if norm is not None and _is_layer_norm(norm):
         return recomputing_linear(x, norm, linear), x
     return plain_linear(x if norm is None else norm(x), linear), x
+
+
+def merge_norm_linear(
+    x: Tensor, stride: int, norm: nn.Module | None, linear: nn.Module, backend: Backend = "auto"
+) -> tuple[Tensor, Tensor]:
+    """`norm_linear` of the 2x2 neighbourhoods of a map. The kernel reads them where they lie."""
+    dtype = compute_dtype(x)
+    if stride == 2 and use_fusion(backend, x, dtype) and _folds_head(norm, linear):
+        from ..kernels.branch import FusedNormLinear
+
+        return FusedNormLinear.apply(x, *_head_arguments(norm, linear), dtype, True)
+    return norm_linear(merge_neighbours(x, stride), norm, linear, backend)[0], x
 
 
 def linear_residual(
