@@ -61,6 +61,7 @@ def compare(model, x, dtype, tolerance):
         (45, 20, 50, dict(scaled=True, drop_rate=0.25)),
         (3, 784, 800, dict(scaled=True)),
         (2, 784, 800, dict(drop_rate=0.25)),
+        (23, 392, 400, dict(scaled=True, drop_rate=0.25)),
     ],
 )
 def test_equals_float64(tokens, channels, hidden, options, dtype, tolerance, device):

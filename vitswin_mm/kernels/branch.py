@@ -10,14 +10,30 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from .launch import cdiv
 from .layer_norm import normalise, normalise_backward
-from .linear import EPILOGUE_TILES, GELU, GELU_GRAD, RESIDUAL, RESIDUAL_GRAD, product
+from .linear import GELU, GELU_GRAD, RESIDUAL, RESIDUAL_GRAD, new_block_sums, product
 from .sums import sum_rows
-from .weight_gradient import linear_gradients
+from .weight_gradient import linear_gradients, needs_sums
 
 # Up to this width, an MLP's hidden layer costs fewer bytes to compute again than to keep.
 MAX_RECOMPUTED_CHANNELS = 192
+
+
+class _OutputGrad(NamedTuple):
+    """The gradient of a Linear's output, with any block sums that its kernel left for the bias."""
+
+    values: Tensor
+    sums: Tensor | None = None
+
+    def parameter_grads(self, x: Tensor | None, needs: tuple[bool, ...]) -> tuple:
+        """`needs` says whether the weight and the bias train."""
+        if x is None or not any(needs):
+            return None, None
+        return linear_gradients(self.values, x, needs[1], self.sums)
+
+
+def _sums_for_bias(out_like: Tensor, weight: Tensor, trains_bias: bool) -> Tensor | None:
+    return new_block_sums(out_like) if trains_bias and needs_sums(weight) else None
 
 
 class _Head(NamedTuple):
@@ -38,19 +54,19 @@ class _Head(NamedTuple):
 
     def backward(
         self,
-        out_grad: Tensor,
+        out_grad: _OutputGrad,
         skip_grad: Tensor | None,
         needs: tuple[bool, ...],
         normed: Tensor | None = None,
     ) -> tuple:
         """The gradients of x, the norm's weight, bias and eps, and the weight and bias."""
-        normed_grad = product(out_grad, self.weight, False)
+        normed_grad = product(out_grad.values, self.weight, False)
         again = torch.empty_like(normed_grad) if normed is None and any(needs) else None
         grads = normalise_backward(
             normed_grad, *self[:3], self.eps, skip_grad, again, merges=self.merges
         )
         del normed_grad
-        return *grads, None, *_parameter_grads(out_grad, again if normed is None else normed, needs)
+        return *grads, None, *out_grad.parameter_grads(again if normed is None else normed, needs)
 
 
 class _Tail(NamedTuple):
@@ -75,25 +91,19 @@ class _Tail(NamedTuple):
             gamma=self.gamma, noise=self.noise, drop_rate=drop_rate, side=self.unscaled,
         )  # fmt: skip
 
-    def branch_grad(self, out_grad: Tensor, drop_rate: float) -> tuple[Tensor, Tensor | None]:
+    def branch_grad(
+        self, out_grad: Tensor, drop_rate: float, trains_bias: bool
+    ) -> tuple[_OutputGrad, Tensor | None]:
         """The gradients of the Linear's output and of gamma."""
         if self.gamma is None and self.noise is None:
-            return out_grad.to(self.weight.dtype), None
-        partials = None
-        if self.gamma is not None:
-            channels = out_grad.shape[-1]
-            blocks = cdiv(out_grad.numel() // channels, EPILOGUE_TILES.rows)
-            partials = out_grad.new_empty((blocks, channels), dtype=torch.float32)
+            return _OutputGrad(out_grad.to(self.weight.dtype)), None
+        partials = None if self.gamma is None else new_block_sums(out_grad)
+        sums = _sums_for_bias(out_grad, self.weight, trains_bias)
         grad = product(
             out_grad, None, False, RESIDUAL_GRAD, dtype=self.weight.dtype, other=self.unscaled,
-            gamma=self.gamma, noise=self.noise, drop_rate=drop_rate, side=partials,
+            gamma=self.gamma, noise=self.noise, drop_rate=drop_rate, side=partials, out_sums=sums,
         )  # fmt: skip
-        return grad, None if partials is None else sum_rows(partials)
-
-
-def _parameter_grads(out_grad: Tensor, x: Tensor | None, needs: tuple[bool, ...]) -> tuple:
-    """`needs` says whether the weight and the bias train."""
-    return linear_gradients(out_grad, x, needs[1]) if x is not None and any(needs) else (None, None)
+        return _OutputGrad(grad, sums), None if partials is None else sum_rows(partials)
 
 
 class FusedNormLinear(torch.autograd.Function):
@@ -111,7 +121,9 @@ class FusedNormLinear(torch.autograd.Function):
         if out_grad is None:
             return skip_grad, *[None] * 7
         head = _Head._make((*ctx.saved_tensors, ctx.eps, ctx.merges))
-        grads = head.backward(out_grad.contiguous(), skip_grad, ctx.needs_input_grad[4:6])
+        grads = head.backward(
+            _OutputGrad(out_grad.contiguous()), skip_grad, ctx.needs_input_grad[4:6]
+        )
         return *grads, None, None
 
 
@@ -128,10 +140,10 @@ class FusedLinearResidual(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, out_grad: Tensor) -> tuple:
         x, *kept = ctx.saved_tensors
-        tail = _Tail(*kept)
-        grad, gamma_grad = tail.branch_grad(out_grad, ctx.drop_rate)
-        parameter_grads = _parameter_grads(grad, x, ctx.needs_input_grad[2:4])
-        x_grad = product(grad, tail.weight, False)
+        tail, needs = _Tail(*kept), ctx.needs_input_grad[2:4]
+        grad, gamma_grad = tail.branch_grad(out_grad, ctx.drop_rate, needs[1])
+        parameter_grads = grad.parameter_grads(x, needs)
+        x_grad = product(grad.values, tail.weight, False)
         return x_grad, out_grad, *parameter_grads, gamma_grad, None, None, None
 
 
@@ -156,14 +168,17 @@ class FusedMlp(torch.autograd.Function):
         hidden, bias1, *kept = ctx.saved_tensors
         head, tail = _Head._make((*kept[:4], ctx.eps, False)), _Tail(*kept[4:])
         needs = ctx.needs_input_grad
-        grad, gamma_grad = tail.branch_grad(out_grad, ctx.drop_rate)
-        activated = grad.new_empty(ctx.hidden_shape)
+        grad, gamma_grad = tail.branch_grad(out_grad, ctx.drop_rate, needs[8])
+        activated = grad.values.new_empty(ctx.hidden_shape)
+        sums = _sums_for_bias(activated, head.weight, needs[5])
         normed, source = None, dict(other=hidden)
         if hidden is None:
             normed = head.normalise()
             source = dict(other=normed, other_weight=head.weight, bias=bias1)
-        hidden_grad = product(grad, tail.weight, False, GELU_GRAD, side=activated, **source)
-        tail_grads = _parameter_grads(grad, activated, needs[7:9])
+        hidden_grad = product(
+            grad.values, tail.weight, False, GELU_GRAD, side=activated, out_sums=sums, **source
+        )
+        tail_grads = grad.parameter_grads(activated, needs[7:9])
         del grad, activated
-        head_grads = head.backward(hidden_grad, out_grad, needs[4:6], normed)
+        head_grads = head.backward(_OutputGrad(hidden_grad, sums), out_grad, needs[4:6], normed)
         return *head_grads, None, *tail_grads, gamma_grad, None, None, None

@@ -37,12 +37,15 @@ def _gaussian(x):
 
 @Kernel
 def _product(
-    a, weight, bias, other, other_weight, gamma, noise, out, side,
+    a, weight, bias, other, other_weight, gamma, noise, out, side, out_sums,
     rows: tl.int32, sample_rows: tl.int32, drop_rate: tl.float32,
     columns, depth, EPILOGUE: tl.constexpr, TRANSPOSE: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr,
 ):  # fmt: skip
-    """With `other_weight`, what the epilogue takes as `other` is other @ other_weight.T + bias."""
+    """With `other_weight`, what the epilogue takes as `other` is other @ other_weight.T + bias.
+
+    `out_sums` gets the column sums of each block of rows of `out`.
+    """
     # Neighbouring programs share rows, so that `a` comes from memory once.
     column_blocks = tl.cdiv(columns, COLUMNS)
     row_block = tl.program_id(0) // column_blocks
@@ -100,6 +103,9 @@ def _product(
     if EPILOGUE == RESIDUAL:
         z += operand
     tl.store(out + start + offsets, z.to(out.dtype.element_ty), mask)
+    if out_sums is not None:
+        out_sums += row_block.to(tl.int64) * columns
+        tl.store(out_sums + column, tl.sum(z, 0)[None, :], has_column)
 
 
 class Tiles(NamedTuple):
@@ -125,6 +131,13 @@ def schedule(epilogue: tl.constexpr, depth: int, has_bias: bool) -> Tiles | None
     return Tiles(64, 128, 64, 4, 3) if depth > 128 else Tiles(128, 64, 32, 4, 4)
 
 
+def new_block_sums(like: Tensor) -> Tensor:
+    """Room for the column sums of each block of rows that an epilogue covers."""
+    columns = like.shape[-1]
+    blocks = cdiv(like.numel() // columns, EPILOGUE_TILES.rows)
+    return like.new_empty((blocks, columns), dtype=torch.float32)
+
+
 def product(
     a: Tensor,
     weight: Tensor | None,
@@ -139,6 +152,7 @@ def product(
     noise: Tensor | None = None,
     drop_rate: float = 0.0,
     side: Tensor | None = None,
+    out_sums: Tensor | None = None,
 ) -> Tensor:
     """The epilogue of a @ weight, or of a @ weight.T, or with no weight of `a` (B, ..., K)."""
     depth, mode, dtype = a.shape[-1], epilogue.value, dtype or a.dtype
@@ -148,7 +162,7 @@ def product(
     tiles = None
     if other_weight is not None:
         tiles = PAIR_TILES
-    elif weight is not None and a.element_size() == 2:
+    elif weight is not None and a.element_size() == 2 and out_sums is None:
         tiles = schedule(epilogue, depth, bias is not None)
     if weight is not None and tiles is None:
         left, right = a.reshape(rows, depth), weight.t() if transpose else weight
@@ -169,7 +183,7 @@ def product(
     tiles = tiles or EPILOGUE_TILES
     _product(
         (cdiv(rows, tiles.rows) * cdiv(columns, tiles.columns), 1),
-        (a, weight, bias, other, other_weight, gamma, noise, out, side),
+        (a, weight, bias, other, other_weight, gamma, noise, out, side, out_sums),
         (rows, rows // a.shape[0], float(drop_rate)),
         (columns, depth, mode, transpose, *tiles[:3]),
         tiles.warps,

@@ -55,27 +55,36 @@ def _partial_gradients(
         tl.store(partials + outputs * inputs + output, tl.sum(bias_grads, 1) / 16, output < outputs)
 
 
-def schedule(outputs: int, inputs: int) -> tuple[Tiles, int] | None:
+def schedule(outputs: int, inputs: int, item_size: int) -> tuple[Tiles, int] | None:
     """The tiles and programs for each multiprocessor, or None to leave it to cuBLAS."""
-    if min(outputs, inputs) > 384:
+    if item_size != 2 or min(outputs, inputs) > 384:
         return None
     return Tiles(128, 128, 64, 4, 3), 2
 
 
-def linear_gradients(out_grad: Tensor, x: Tensor, has_bias: bool) -> tuple[Tensor, Tensor | None]:
-    """For y = x @ weight.T + bias. Autograd casts them to the parameters' dtypes."""
+def needs_sums(weight: Tensor) -> bool:
+    """Whether the bias's gradient would take a pass of its own over the output's gradient."""
+    return schedule(weight.shape[0], weight.shape[1], weight.element_size()) is None
+
+
+def linear_gradients(
+    out_grad: Tensor, x: Tensor, has_bias: bool, sums: Tensor | None = None
+) -> tuple[Tensor, Tensor | None]:
+    """For y = x @ weight.T + bias. Autograd casts them to the parameters' dtypes.
+
+    `sums` has the same column sums as `out_grad`, in fewer rows.
+    """
     outputs, inputs = out_grad.shape[-1], x.shape[-1]
     rows = x.numel() // inputs
-    is_half = x.element_size() == 2
-    plan = schedule(outputs, inputs) if is_half else None
+    plan = schedule(outputs, inputs, x.element_size())
     if plan is None:
         left, right = out_grad.reshape(rows, outputs), x.reshape(rows, inputs)
-        if is_half and _has_out_dtype(x.device):
+        if x.element_size() == 2 and _has_out_dtype(x.device):
             weight_grad = torch.mm(left.t(), right, out_dtype=torch.float32)
         else:
             # With out=, a backward pass that runs under autocast still multiplies in fp32.
             weight_grad = torch.mm(left.t(), right, out=x.new_empty((outputs, inputs)))
-        return weight_grad, sum_rows(left) if has_bias else None
+        return weight_grad, sum_rows(left if sums is None else sums) if has_bias else None
 
     tiles, resident = plan
     blocks = cdiv(outputs, tiles.rows) * cdiv(inputs, tiles.columns)
