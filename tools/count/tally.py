@@ -66,7 +66,7 @@ class Tally(TorchDispatchMode):
         outputs = tensors_in(result)
         if not operator.is_view and name not in NO_WORK and inputs + outputs:
             self.launch(name, inputs if name == "copy_" else inputs + outputs)
-        if not operator.is_view and name != "set_":
+        if not operator.is_view and not operator._schema.is_mutable:
             for output in outputs:
                 self.hold(output.untyped_storage())
         is_backward = torch._C._current_graph_task_id() >= 0
