@@ -4,7 +4,9 @@ Without a GPU the graphs are imitated, which tests when they are used but not th
 """
 
 import copy
+import itertools
 import pickle
+from unittest import mock
 
 import pytest
 import torch
@@ -14,7 +16,7 @@ from torch.utils.checkpoint import checkpoint
 from tests.backbones.imitated_graphs import imitate_cuda_graphs
 from tests.helpers import randomise
 from vitswin_mm import SwinBackbone, ViTBackbone
-from vitswin_mm.backbones import recording
+from vitswin_mm.backbones import graph_pool, recording
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -149,6 +151,16 @@ def test_a_recording_that_runs_out_of_memory_is_given_up(monkeypatch):
 
     monkeypatch.setattr(recording, "blank_like", no_room)
     assert_twins_agree(swin(), one_forward, recordings=0)
+
+
+@pytest.mark.parametrize(("max_split_size", "segments"), [(-1, 1), (2**27, 0)])
+def test_one_large_segment_only_where_it_can_be_split(max_split_size, segments, monkeypatch):
+    allocated = itertools.count(0, 2**21 + 1)  # so each forward pass seems to keep this much
+    monkeypatch.setattr(torch.cuda, "memory_allocated", allocated.__next__)
+    monkeypatch.setattr(torch.cuda, "memory_stats", lambda: dict(max_split_size=max_split_size))
+    with mock.patch.object(graph_pool, "_allocate", wraps=graph_pool._allocate) as allocate:
+        assert_twins_agree(swin(), one_forward)
+    assert [call.args[0] for call in allocate.call_args_list].count(2**21 + 1) == segments
 
 
 def test_another_allocator_gets_no_recording(monkeypatch):

@@ -50,13 +50,14 @@ class _Graph:
 @contextlib.contextmanager
 def imitated_gpu(tally: Tally, pools: weakref.WeakSet[Pool]) -> Iterator[None]:
     def run_kernel(kernel: launch.Kernel, grid: Any, pointers: Any, *_: Any, **__: Any) -> None:
-        tally.launch(kernel.jit.__name__, [x.contiguous() for x in tensors_in(pointers)])
+        tally.launch(kernel.jit.fn.__name__, [x.contiguous() for x in tensors_in(pointers)])
 
     def new_pool() -> Pool:
         pools.add(pool := Pool())
         return pool
 
     fork_rng, allocate = torch.random.fork_rng, graph_pool._allocate
+    has_out_dtype = weight_gradient._has_out_dtype(torch.device("cuda"))
     cuda = dict(
         CUDAGraph=lambda: _Graph(tally),
         graph_pool_handle=new_pool,
@@ -75,7 +76,7 @@ def imitated_gpu(tally: Tally, pools: weakref.WeakSet[Pool]) -> Iterator[None]:
     patches = [
         (launch.Kernel, "__call__", run_kernel),
         (launch, "_properties", lambda _: H100),
-        (weight_gradient, "_has_out_dtype", lambda _: True),
+        (weight_gradient, "_has_out_dtype", lambda _: has_out_dtype),
         (backend, "_obstacle", lambda *_: None),
         (base, "_runs_kernels", lambda *_: True),
         (graph_pool, "_allocate", lambda *args: tally.hold(allocate(*args))),
@@ -86,6 +87,6 @@ def imitated_gpu(tally: Tally, pools: weakref.WeakSet[Pool]) -> Iterator[None]:
     ]
     with contextlib.ExitStack() as stack:
         for patch in patches:
-            stack.enter_context(mock.patch.object(*patch))
+            stack.enter_context(mock.patch.object(*patch, create=patch[0] is torch._C))
         with _CudaAutocast(), tally:
             yield
