@@ -12,6 +12,7 @@ from . import (
     inferencer_config,
     layer_decay,
     mmcv_extension,
+    mmcv_layout,
     scheduler_resume,
     weight_sources,
 )
@@ -20,6 +21,7 @@ REPAIRS: dict[ModuleType, bool] = {
     repair: repair.apply()
     for repair in (
         mmcv_extension,
+        mmcv_layout,
         checkpoint_loading,
         inferencer_config,
         weight_sources,
