@@ -27,6 +27,22 @@ def test_an_operator_ignores_the_memory_format(name, device):
     assert_all_close(actual, expected, 1e-5)
 
 
+def test_dyhead_ignores_the_memory_format(device):
+    dyhead = pytest.importorskip("mmdet.models.necks.dyhead")
+    block = randomise(dyhead.DyHeadBlock(16, 16)).to(device)
+    maps = torch.randn(2, 16, 5, 7, device=device)
+    actual, expected = (
+        outputs_and_gradients(lambda x: block([x]), [x])
+        for x in (maps.contiguous(memory_format=torch.channels_last), maps)
+    )
+    assert_all_close(actual, expected, 1e-4)
+
+
+def test_an_expanded_input_is_only_read():
+    maps = torch.randn(1, 3, 1, 1).expand(2, 3, 4, 5)
+    assert torch.equal(mmcv_layout.with_contiguous_maps(torch.clone)(maps), maps)
+
+
 def test_an_operator_that_ignores_strides_reads_and_writes_in_order():
     def in_memory_order(source, target):
         np.copyto(target.as_strided((24,), (1,)).numpy(), source.as_strided((24,), (1,)).numpy())

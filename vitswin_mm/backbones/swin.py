@@ -198,14 +198,12 @@ class SwinBackbone(Backbone):
         x = self.drop_after_pos(x)
         maps = []
         for index, stage in enumerate(self.stages):
-            x = out = stage(x)
-            is_last = index == self.out_indices[-1]
-            if not is_last:
-                x, out = stage.downsample(out)
+            x = stage(x)
             if index in self.out_indices:
-                maps.append(to_feature_map(out, getattr(self, f"norm{index}"), self.channels_last))
-            if is_last:
+                maps.append(to_feature_map(x, getattr(self, f"norm{index}"), self.channels_last))
+            if index == self.out_indices[-1]:
                 break
+            x = stage.downsample(x)
         return tuple(maps)
 
     def frozen_parts(self) -> Iterable[nn.Module | nn.Parameter]:

@@ -10,18 +10,15 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from .mmcv_extension import NAME
 
 
 def _is_channels_last(value: Any) -> bool:
-    return (
-        isinstance(value, Tensor)
-        and not value.is_contiguous()
-        and value.is_contiguous(memory_format=torch.channels_last)
-    )
+    """Also of a slice of the channels, which DyHead passes."""
+    is_map = isinstance(value, Tensor) and value.ndim == 4
+    return is_map and value.stride(1) == 1 and not value.is_contiguous()
 
 
 def with_contiguous_maps(operator: Callable[..., Any]) -> Callable[..., Any]:
@@ -31,7 +28,7 @@ def with_contiguous_maps(operator: Callable[..., Any]) -> Callable[..., Any]:
         result = operator(*copies, **options)
         # Nothing says which arguments an operator writes. `data` keeps autograd from objecting.
         for given, copy in zip(arguments, copies, strict=True):
-            if copy is not given:
+            if copy is not given and 0 not in given.stride():  # an expanded one is no output
                 given.data.copy_(copy)
         return result
 
