@@ -98,7 +98,8 @@ class _Slot:
         try:
             with capture_conditions():
                 if pool is None or image[:, 0].numel() > pool.pixels:
-                    self.recordings, pool = {}, None  # frees the old pool before the new is made
+                    pool = None  # frees the old pool before the new one is made
+                    self._drop_recordings()
                     pool = GraphPool(image, kept_bytes(extract, image))
                 recording = Recording(extract, list(backbone.modules()), image, pool)
         except torch.cuda.OutOfMemoryError:
@@ -106,8 +107,12 @@ class _Slot:
         else:
             self.recordings[image.shape], self.recorded_state = recording, state
 
-    def _start_over(self) -> None:
+    def _drop_recordings(self) -> None:
+        torch.cuda.synchronize()  # their graphs may still run in the memory that this frees
         self.recordings = {}
+
+    def _start_over(self) -> None:
+        self._drop_recordings()
         self.sightings.clear()
         self.patience *= 4  # so that a model which keeps changing costs few recordings
 
