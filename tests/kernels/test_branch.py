@@ -112,8 +112,7 @@ class Merging(nn.Module):
         self.norm, self.linear = LayerNorm(4 * channels, "torch"), nn.Linear(4 * channels, 24)
 
     def forward(self, x, backend):
-        merged, x = merge_norm_linear(x, 2, self.norm, self.linear, backend)
-        return merged, x.float().sin()
+        return merge_norm_linear(x, 2, self.norm, self.linear, backend)
 
 
 @pytest.mark.parametrize("shape", [(2, 5, 7, 96), (3, 6, 9, 5), (1, 1, 1, 16), (2, 3, 4, 768)])

@@ -28,10 +28,9 @@ class PatchMerging(nn.Module):
         self.post_norm = post_norm
         self.backend = backend
 
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The merged tokens, and `x` for its other users, whose gradient the kernel then adds."""
+    def forward(self, x: Tensor) -> Tensor:
         if self.post_norm and self.norm is not None:
-            return self.norm(self.reduction(merge_neighbours(x, self.stride))), x
+            return self.norm(self.reduction(merge_neighbours(x, self.stride)))
         return merge_norm_linear(x, self.stride, self.norm, self.reduction, self.backend)
 
 

@@ -56,14 +56,14 @@ def norm_linear(
 
 def merge_norm_linear(
     x: Tensor, stride: int, norm: nn.Module | None, linear: nn.Module, backend: Backend = "auto"
-) -> tuple[Tensor, Tensor]:
-    """`norm_linear` of the 2x2 neighbourhoods of a map. The kernel reads them where they lie."""
+) -> Tensor:
+    """`linear(norm(...))` of a map's 2x2 neighbourhoods. The kernel reads them where they lie."""
     dtype = compute_dtype(x)
     if stride == 2 and use_fusion(backend, x, dtype) and _folds_head(norm, linear):
         from ..kernels.branch import FusedNormLinear
 
-        return FusedNormLinear.apply(x, *_head_arguments(norm, linear), dtype, True)
-    return norm_linear(merge_neighbours(x, stride), norm, linear, backend)[0], x
+        return FusedNormLinear.apply(x, *_head_arguments(norm, linear), dtype, True)[0]
+    return norm_linear(merge_neighbours(x, stride), norm, linear, backend)[0]
 
 
 def linear_residual(
