@@ -1,7 +1,7 @@
 """Count what a step of Swin would launch, move and hold on an H100. It needs no GPU.
 
 A launch is one of our kernels, or an operator that is neither a view nor an allocation. Its bytes
-are those of its inputs and outputs, each once. Cases are written as for `vitswin-mm bench`.
+are those of its inputs and outputs, each once. Cases are Swin's of `vitswin-mm bench`.
 """
 
 import argparse
@@ -21,6 +21,10 @@ CASES = [
     "swin-t:800x1333:2:infer",
     "swin-t:800x1333:2:train:fp32",
     "swin-t:512x512:2",
+    "swin-t:changing:2",
+    "swin-t:320x480:1",
+    "swin-t:713x1187:3",
+    "swin-t:1024x1024:8",
     "swin-b:800x1333:2",
     "swin-l:800x1333:2",
 ]
@@ -49,6 +53,8 @@ def main() -> None:
     parser.add_argument("--contestants", nargs="+", default=["ours", NO_GRAPHS, "mmdet"])
     parser.add_argument("--operators", action="store_true", help="give each operator's share")
     args = parser.parse_args()
+    if others := [case for case in args.cases if not case.model.startswith("swin")]:
+        parser.error(f"{others[0]} is not a Swin backbone")
     print("| Case | Backbone | Launches | GB moved | Memory, MiB |")
     print("| --- | --- | ---: | ---: | ---: |")
     for case in args.cases:
