@@ -8,7 +8,18 @@ with its bias in registers. The window's other side comes as a `MAIN` tile and a
 import triton.language as tl
 
 from .launch import Kernel
-from .window_tiles import kind_span, load_bias, load_head, locate, own_run, place, score, store_head
+from .window_tiles import (
+    head_at,
+    head_or_padding,
+    kind_span,
+    load_bias,
+    load_head,
+    locate,
+    own_run,
+    place,
+    score,
+    store_head,
+)
 
 
 @Kernel
@@ -42,40 +53,39 @@ def attend(
         for window in range(tl.maximum(run_first, kind_start), tl.minimum(run_last + 1, kind_end)):
             image, top, left = place(kind, window - kind_start, height, width, shift, WINDOW)
             row, inside, _ = locate(image, top, left, own, batch, height, width, WINDOW)
-            query = load_head(qkv + row * (3 * channels), inside, HEAD_SIZE, HEAD_TILE)
+            query = load_head(head_at(qkv + row * (3 * channels), HEAD_TILE), inside, HEAD_SIZE)
 
             main_row, main_inside, _ = locate(image, top, left, main, batch, height, width, WINDOW)
-            main_start = tl.where(main_inside, qkv + main_row * (3 * channels), padding)
-            key = load_head(main_start + channels, main < TOKENS, HEAD_SIZE, HEAD_TILE)
+            main_start = qkv + main_row * (3 * channels)
+            main_head = head_or_padding(main_start, main_inside, padding, HEAD_TILE)
+            key = load_head(main_head + channels, main < TOKENS, HEAD_SIZE)
             main_scores = score(query, key, main_bias, scale, PRECISION)
             peak = tl.max(main_scores, 1)
             if TAIL > 0:
                 tail_row, tail_inside, _ = locate(
                     image, top, left, tail, batch, height, width, WINDOW
                 )
-                tail_start = tl.where(tail_inside, qkv + tail_row * (3 * channels), padding)
-                tail_key = load_head(tail_start + channels, tail < TOKENS, HEAD_SIZE, HEAD_TILE)
+                tail_start = qkv + tail_row * (3 * channels)
+                tail_head = head_or_padding(tail_start, tail_inside, padding, HEAD_TILE)
+                tail_key = load_head(tail_head + channels, tail < TOKENS, HEAD_SIZE)
                 tail_scores = score(query, tail_key, tail_bias, scale, PRECISION)
                 peak = tl.maximum(peak, tl.max(tail_scores, 1))
 
             weights = tl.exp2(main_scores - peak[:, None])
             total = tl.sum(weights, 1)
-            value = load_head(main_start + 2 * channels, main < TOKENS, HEAD_SIZE, HEAD_TILE)
+            value = load_head(main_head + 2 * channels, main < TOKENS, HEAD_SIZE)
             attended = tl.dot(weights.to(value.dtype), value, input_precision=PRECISION)
             if TAIL > 0:
                 tail_weights = tl.exp2(tail_scores - peak[:, None])
                 total += tl.sum(tail_weights, 1)
-                tail_value = load_head(
-                    tail_start + 2 * channels, tail < TOKENS, HEAD_SIZE, HEAD_TILE
-                )
+                tail_value = load_head(tail_head + 2 * channels, tail < TOKENS, HEAD_SIZE)
                 attended = tl.dot(
                     tail_weights.to(value.dtype), tail_value, attended, input_precision=PRECISION
                 )
 
             attended *= (1 / total)[:, None]
-            store_head(
-                out + row * channels + head * HEAD_SIZE, attended, inside, HEAD_SIZE, HEAD_TILE
-            )
+            target = head_at(out + row * channels + head * HEAD_SIZE, HEAD_TILE)
+            store_head(target, attended, inside, HEAD_SIZE)
             statistic = (window * heads + head).to(tl.int64) * TOKENS + own
             tl.store(log_sums + statistic, peak + tl.log2(total), own < TOKENS)
 
@@ -127,13 +137,15 @@ def attend_backward(
             row, inside, grad_row = locate(image, top, left, own, batch, height, width, WINDOW)
             first_grad = tl.zeros((OWN, HEAD_TILE), tl.float32)
             second_grad = tl.zeros((OWN, HEAD_TILE), tl.float32)
+            start = qkv + row * (3 * channels)
             if BY_KEYS:
-                start = tl.where(inside, qkv + row * (3 * channels), padding)
-                own_first = load_head(start + channels, present, HEAD_SIZE, HEAD_TILE)
-                own_second = load_head(start + 2 * channels, present, HEAD_SIZE, HEAD_TILE)
+                own_head = head_or_padding(start, inside, padding, HEAD_TILE)
+                own_first = load_head(own_head + channels, present, HEAD_SIZE)
+                own_second = load_head(own_head + 2 * channels, present, HEAD_SIZE)
             else:
-                own_first = load_head(qkv + row * (3 * channels), inside, HEAD_SIZE, HEAD_TILE)
-                own_second = load_head(out_grad + row * channels, inside, HEAD_SIZE, HEAD_TILE)
+                own_first = load_head(head_at(start, HEAD_TILE), inside, HEAD_SIZE)
+                own_head = head_at(out_grad + row * channels, HEAD_TILE)
+                own_second = load_head(own_head, inside, HEAD_SIZE)
                 own_log_sum = tl.load(log_sums + statistics + own, present, other=0.0)[:, None]
 
             # Every tile's weights come before any gradient, because delta sums over them all.
@@ -147,14 +159,14 @@ def attend_backward(
                 )
                 other_start, exists = qkv + other_row * (3 * channels), other < TOKENS
                 if BY_KEYS:
-                    first = load_head(other_start, other_inside, HEAD_SIZE, HEAD_TILE)
-                    other_start = out_grad + other_row * channels
-                    second = load_head(other_start, other_inside, HEAD_SIZE, HEAD_TILE)
+                    first = load_head(head_at(other_start, HEAD_TILE), other_inside, HEAD_SIZE)
+                    other_head = head_at(out_grad + other_row * channels, HEAD_TILE)
+                    second = load_head(other_head, other_inside, HEAD_SIZE)
                     log_sum = tl.load(log_sums + statistics + other, exists, other=0.0)[None, :]
                 else:
-                    other_start = tl.where(other_inside, other_start, padding)
-                    first = load_head(other_start + channels, exists, HEAD_SIZE, HEAD_TILE)
-                    second = load_head(other_start + 2 * channels, exists, HEAD_SIZE, HEAD_TILE)
+                    other_head = head_or_padding(other_start, other_inside, padding, HEAD_TILE)
+                    first = load_head(other_head + channels, exists, HEAD_SIZE)
+                    second = load_head(other_head + 2 * channels, exists, HEAD_SIZE)
                     log_sum = own_log_sum
                 weights = tl.exp2(score(own_first, first, bias, scale, PRECISION) - log_sum)
                 weight_grads = tl.dot(own_second, tl.trans(second), input_precision=PRECISION)
@@ -187,17 +199,15 @@ def attend_backward(
                 first_grad = tl.dot(score_grads, key, first_grad, input_precision=PRECISION)
 
             # Padded tokens have rows of their own here, which the host sums into one gradient.
-            target = qkv_grad + grad_row.to(tl.int64) * (3 * channels)
-            store_head(
-                target + BY_KEYS * channels, first_grad * scale, present, HEAD_SIZE, HEAD_TILE
-            )
+            target = head_at(qkv_grad + grad_row.to(tl.int64) * (3 * channels), HEAD_TILE)
+            store_head(target + BY_KEYS * channels, first_grad * scale, present, HEAD_SIZE)
             if WHOLE:
                 key_grad = tl.dot(tl.trans(score_grads), own_first, input_precision=PRECISION)
-                store_head(target + channels, key_grad * scale, present, HEAD_SIZE, HEAD_TILE)
+                store_head(target + channels, key_grad * scale, present, HEAD_SIZE)
                 main_weights = main_weights.to(key.dtype)
                 second_grad = tl.dot(tl.trans(main_weights), own_second, input_precision=PRECISION)
             if WHOLE or BY_KEYS:
-                store_head(target + 2 * channels, second_grad, present, HEAD_SIZE, HEAD_TILE)
+                store_head(target + 2 * channels, second_grad, present, HEAD_SIZE)
 
     if not BY_KEYS:
         run = (tl.program_id(1) * heads + head).to(tl.int64)

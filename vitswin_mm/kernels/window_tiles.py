@@ -79,22 +79,35 @@ def locate(image, top, left, token, batch, height, width, WINDOW: tl.constexpr):
 
 
 @triton.jit
-def load_head(start, present, HEAD_SIZE: tl.constexpr, HEAD_TILE: tl.constexpr):
-    """(tokens, HEAD_TILE) from each token's `start`, with zeros where nothing is."""
-    channel = tl.arange(0, HEAD_TILE)[None, :]
-    mask = present[:, None]
-    if HEAD_SIZE < HEAD_TILE:
-        mask = mask & (channel < HEAD_SIZE)
-    return tl.load(start[:, None] + channel, mask, other=0.0)
+def head_at(start, HEAD_TILE: tl.constexpr):
+    """(tokens, HEAD_TILE) pointers, from each token's `start`."""
+    return start[:, None] + tl.arange(0, HEAD_TILE)[None, :]
 
 
 @triton.jit
-def store_head(start, tile, present, HEAD_SIZE: tl.constexpr, HEAD_TILE: tl.constexpr):
-    channel = tl.arange(0, HEAD_TILE)[None, :]
+def head_or_padding(start, inside, padding, HEAD_TILE: tl.constexpr):
+    # Chosen tile by tile: after a choice between starts, Triton 3.8 loads one element at a time.
+    padding_head = padding + tl.arange(0, HEAD_TILE)[None, :]
+    return tl.where(inside[:, None], head_at(start, HEAD_TILE), padding_head)
+
+
+@triton.jit
+def head_mask(head, present, HEAD_SIZE: tl.constexpr):
     mask = present[:, None]
-    if HEAD_SIZE < HEAD_TILE:
-        mask = mask & (channel < HEAD_SIZE)
-    tl.store(start[:, None] + channel, tile.to(start.dtype.element_ty), mask)
+    if head.shape[1] > HEAD_SIZE:
+        mask = mask & (tl.arange(0, head.shape[1])[None, :] < HEAD_SIZE)
+    return mask
+
+
+@triton.jit
+def load_head(head, present, HEAD_SIZE: tl.constexpr):
+    """With zeros where nothing is."""
+    return tl.load(head, head_mask(head, present, HEAD_SIZE), other=0.0)
+
+
+@triton.jit
+def store_head(head, tile, present, HEAD_SIZE: tl.constexpr):
+    tl.store(head, tile.to(head.dtype.element_ty), head_mask(head, present, HEAD_SIZE))
 
 
 @triton.jit
