@@ -105,6 +105,8 @@ def main(capability):
             f"{compiled.name} {settings}: {registers} registers, {spill} B spilt, {shared} B shared"
         )
         assert shared <= SHARED_MEMORY[capability]
+        if compiled.name.startswith("attend"):
+            assert not re.search(r"ld\.global\S*16 ", compiled.asm["ptx"]), "loads lost their width"
 
 
 if __name__ == "__main__":

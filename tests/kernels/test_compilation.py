@@ -14,7 +14,7 @@ pytestmark = pytest.mark.skipif(
 
 
 @pytest.mark.parametrize("capability", [80, 86, 90])
-def test_compiles_within_shared_memory(capability):
+def test_compiles_within_shared_memory_and_with_wide_loads(capability):
     # In a process of its own, because the interpreter replaces the compiler at import.
     result = subprocess.run(
         [sys.executable, "-m", "tests.kernels.offline", str(capability)],
