@@ -30,7 +30,7 @@ def schedule(role: str, tokens: int, head_tile: int, item_size: int) -> Schedule
         return Schedule(own, 4, 3 if is_tuned else 1 + (role == "forward"), 2)
     if is_tuned:
         return Schedule(64, 4, 2, 2) if role == "forward" else Schedule(16, 2, 2, 4)
-    return Schedule(16, 4, 1, 2)
+    return Schedule(16, 4 if head_tile * item_size <= 128 else 8, 1, 2)  # 4 would spill kilobytes
 
 
 class _Geometry:

@@ -15,6 +15,7 @@ from .window_tiles import (
     load_bias,
     load_head,
     locate,
+    multiply,
     own_run,
     place,
     score,
@@ -74,14 +75,12 @@ def attend(
             weights = tl.exp2(main_scores - peak[:, None])
             total = tl.sum(weights, 1)
             value = load_head(main_head + 2 * channels, main < TOKENS, HEAD_SIZE)
-            attended = tl.dot(weights.to(value.dtype), value, input_precision=PRECISION)
+            attended = multiply(weights.to(value.dtype), value, PRECISION)
             if TAIL > 0:
                 tail_weights = tl.exp2(tail_scores - peak[:, None])
                 total += tl.sum(tail_weights, 1)
                 tail_value = load_head(tail_head + 2 * channels, tail < TOKENS, HEAD_SIZE)
-                attended = tl.dot(
-                    tail_weights.to(value.dtype), tail_value, attended, input_precision=PRECISION
-                )
+                attended += multiply(tail_weights.to(value.dtype), tail_value, PRECISION)
 
             attended *= (1 / total)[:, None]
             target = head_at(out + row * channels + head * HEAD_SIZE, HEAD_TILE)
@@ -169,13 +168,13 @@ def attend_backward(
                     second = load_head(other_head + 2 * channels, exists, HEAD_SIZE)
                     log_sum = own_log_sum
                 weights = tl.exp2(score(own_first, first, bias, scale, PRECISION) - log_sum)
-                weight_grads = tl.dot(own_second, tl.trans(second), input_precision=PRECISION)
+                weight_grads = multiply(own_second, tl.trans(second), PRECISION)
                 if BY_KEYS:
                     delta = tl.load(deltas + statistics + other, exists, other=0.0)[None, :]
                     rounded = (weights * (weight_grads - delta)).to(first.dtype)
-                    first_grad = tl.dot(rounded, first, first_grad, input_precision=PRECISION)
+                    first_grad += multiply(rounded, first, PRECISION)
                     rounded = weights.to(first.dtype)
-                    second_grad = tl.dot(rounded, second, second_grad, input_precision=PRECISION)
+                    second_grad += multiply(rounded, second, PRECISION)
                 elif is_tail:
                     tail_key, tail_weights, tail_weight_grads = first, weights, weight_grads
                 else:
@@ -192,20 +191,20 @@ def attend_backward(
                     tail_grads = tail_weights * (tail_weight_grads - own_delta[:, None])
                     tail_bias_grad += tail_grads
                     tail_grads = tail_grads.to(key.dtype)
-                    first_grad = tl.dot(tail_grads, tail_key, input_precision=PRECISION)
+                    first_grad = multiply(tail_grads, tail_key, PRECISION)
                 score_grads = main_weights * (main_weight_grads - own_delta[:, None])
                 main_bias_grad += score_grads
                 score_grads = score_grads.to(key.dtype)
-                first_grad = tl.dot(score_grads, key, first_grad, input_precision=PRECISION)
+                first_grad += multiply(score_grads, key, PRECISION)
 
             # Padded tokens have rows of their own here, which the host sums into one gradient.
             target = head_at(qkv_grad + grad_row.to(tl.int64) * (3 * channels), HEAD_TILE)
             store_head(target + BY_KEYS * channels, first_grad * scale, present, HEAD_SIZE)
             if WHOLE:
-                key_grad = tl.dot(tl.trans(score_grads), own_first, input_precision=PRECISION)
+                key_grad = multiply(tl.trans(score_grads), own_first, PRECISION)
                 store_head(target + channels, key_grad * scale, present, HEAD_SIZE)
                 main_weights = main_weights.to(key.dtype)
-                second_grad = tl.dot(tl.trans(main_weights), own_second, input_precision=PRECISION)
+                second_grad = multiply(tl.trans(main_weights), own_second, PRECISION)
             if WHOLE or BY_KEYS:
                 store_head(target + 2 * channels, second_grad, present, HEAD_SIZE)
 

@@ -131,6 +131,26 @@ def load_bias(table, own, other, BY_KEYS: tl.constexpr, kind, shift, heads, WIND
 
 
 @triton.jit
+def _tf32_halves(x):
+    high = ((x.to(tl.int32, bitcast=True) + 0x1000) & -0x2000).to(tl.float32, bitcast=True)
+    return high, x - high
+
+
+@triton.jit
+def multiply(left, right, PRECISION: tl.constexpr):
+    """left @ right. Triton's own tf32x3 guards against infinities, which costs registers."""
+    if PRECISION == "tf32x3":
+        left_high, left_low = _tf32_halves(left)
+        right_high, right_low = _tf32_halves(right)
+        small = tl.dot(left_low, right_high, input_precision="tf32")
+        small = tl.dot(left_high, right_low, small, input_precision="tf32")
+        product = tl.dot(left_high, right_high, small, input_precision="tf32")
+    else:
+        product = tl.dot(left, right, input_precision=PRECISION)
+    return product
+
+
+@triton.jit
 def score(own, other, bias, scale, PRECISION: tl.constexpr):
     """(own tokens, other tokens): the logits, in base 2."""
-    return tl.dot(own, tl.trans(other), input_precision=PRECISION) * (scale * LOG2_E) + bias
+    return multiply(own, tl.trans(other), PRECISION) * (scale * LOG2_E) + bias
