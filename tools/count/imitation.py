@@ -15,7 +15,7 @@ from tally import Tally, tensors_in
 from torch.overrides import TorchFunctionMode
 
 from vitswin_mm.backbones import base, graph_pool
-from vitswin_mm.kernels import launch, weight_gradient
+from vitswin_mm.kernels import launch, layer_norm, weight_gradient, window_attention
 from vitswin_mm.ops import backend
 
 H100 = SimpleNamespace(multi_processor_count=132, total_memory=79 * 2**30)
@@ -75,7 +75,10 @@ def imitated_gpu(tally: Tally, pools: weakref.WeakSet[Pool]) -> Iterator[None]:
     )
     patches = [
         (launch.Kernel, "__call__", run_kernel),
-        (launch, "_properties", lambda _: H100),
+        *(
+            (module, "multiprocessors", lambda _: H100.multi_processor_count)
+            for module in (layer_norm, weight_gradient, window_attention)
+        ),
         (weight_gradient, "_has_out_dtype", lambda _: has_out_dtype),
         (backend, "_obstacle", lambda *_: None),
         (base, "_runs_kernels", lambda *_: True),

@@ -14,7 +14,6 @@ class GraphPool:
     """
 
     def __init__(self, image: Tensor, first_bytes: int) -> None:
-        torch.cuda.synchronize()  # an earlier pool's graphs may still run in what is freed here
         torch.cuda.empty_cache()  # a capture cannot take memory back from the cache
         self.pixels, self._device = image[:, 0].numel(), image.device
         # The allocator never joins two segments, so tensors pack tighter in one that is large.

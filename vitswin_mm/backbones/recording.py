@@ -73,7 +73,7 @@ class Recording:
         self.image, self.outputs = borrow(image), list(map(borrow, outputs))
         self.is_constant = [not output.requires_grad for output in outputs]
         self.output_grads: list[Tensor] = []
-        return _End.apply(self.output_grads, *outputs)
+        return _End.apply(self, *outputs)
 
     def __call__(self, image: Tensor) -> Any:
         if self.parameters:
@@ -92,15 +92,15 @@ class _End(torch.autograd.Function):
     """Starts the backward pass with blank gradients, which autograd frees as it uses them."""
 
     @staticmethod
-    def forward(ctx: Any, borrowed_grads: list[Tensor], *outputs: Tensor) -> Tensor:
-        ctx.borrowed_grads, ctx.outputs = borrowed_grads, list(map(borrow, outputs))
+    def forward(ctx: Any, recording: Recording, *outputs: Tensor) -> Tensor:
+        ctx.recording = recording
         return outputs[0].new_empty(())
 
     @staticmethod
     def backward(ctx: Any, _: Tensor) -> tuple:
-        wanted = zip(ctx.outputs, ctx.needs_input_grad[1:], strict=True)
+        wanted = zip(ctx.recording.outputs, ctx.needs_input_grad[1:], strict=True)
         grads = [blank_like(output) if is_wanted else None for output, is_wanted in wanted]
-        ctx.borrowed_grads += [borrow(grad) for grad in grads if grad is not None]
+        ctx.recording.output_grads = [borrow(grad) for grad in grads if grad is not None]
         return None, *grads
 
 

@@ -79,9 +79,5 @@ def next_power_of_2(size: int) -> int:
 
 @functools.cache
 def multiprocessors(device: torch.device) -> int:
-    properties = _properties(device)
-    return properties.multi_processor_count if properties else 1
-
-
-def _properties(device: torch.device) -> Any:
-    return torch.cuda.get_device_properties(device) if device.type == "cuda" else None
+    is_gpu = device.type == "cuda"
+    return torch.cuda.get_device_properties(device).multi_processor_count if is_gpu else 1

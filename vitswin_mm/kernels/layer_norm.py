@@ -136,9 +136,11 @@ class _Plan:
     """How the rows of `x` are cut into blocks. Channels-last, the batch is one plane."""
 
     def __init__(self, x: Tensor, eps: float, channels_first: bool, merges: bool) -> None:
-        height, width = x.shape[1:3] if merges else (0, 0)
-        merged = (x.shape[0], cdiv(height, 2), cdiv(width, 2), 4 * x.shape[-1])
-        self.shape = merged if merges else x.shape
+        self.shape: tuple[int, ...] = x.shape
+        height = width = 0
+        if merges:
+            batch, height, width, channels = x.shape
+            self.shape = (batch, cdiv(height, 2), cdiv(width, 2), 4 * channels)
         columns = next_power_of_2(self.shape[-1])
         rows, self.warps, self.resident = schedule(columns, channels_first)
         images = x.shape[0] if channels_first else 1
