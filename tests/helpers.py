@@ -1,5 +1,7 @@
 """Shared by the tests."""
 
+import os
+
 import torch
 
 
@@ -36,3 +38,9 @@ def outputs_and_gradients(function, inputs, parameters=()):
 def assert_all_close(actual, expected, tolerance):
     errors = [relative_error(a, e) for a, e in zip(actual, expected, strict=True)]
     assert all(error <= tolerance for error in errors), [f"{error:.1e}" for error in errors]
+
+
+def end_rank():
+    """Skip Python's shutdown, which aborts if one of gloo's threads is still freeing a tensor."""
+    torch.distributed.barrier()
+    os._exit(0)

@@ -12,7 +12,7 @@ from mmengine.model import BaseModel, ExponentialMovingAverage, MMDistributedDat
 from mmengine.optim import OptimWrapper
 from torch.distributed.fsdp.wrap import ModuleWrapPolicy
 
-from tests.helpers import randomise, relative_error
+from tests.helpers import end_rank, randomise, relative_error
 from vitswin_mm import SwinBackbone, ViTBackbone
 from vitswin_mm.layers.block import Block
 
@@ -116,4 +116,4 @@ if __name__ == "__main__":
             except Exception:
                 results[f"{kind}/{name}"] = traceback.format_exc()
     Path(sys.argv[1], f"{dist.get_rank()}.json").write_text(json.dumps(results))
-    dist.destroy_process_group()
+    end_rank()

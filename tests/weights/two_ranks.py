@@ -16,6 +16,7 @@ from torch.distributed.fsdp import FullyShardedDataParallel
 from torch.distributed.fsdp.wrap import ModuleWrapPolicy
 from torch.nn.parallel import DistributedDataParallel
 
+from tests.helpers import end_rank
 from tests.weights.common import assert_same_state, initialised, swin
 from vitswin_mm.layers.block import Block
 
@@ -38,4 +39,4 @@ if __name__ == "__main__":
         set_model_state_dict(model, get_model_state_dict(wrap(copy.deepcopy(source))))
         plain.load_state_dict(get_model_state_dict(model, options=whole))
         assert_same_state(plain, source.state_dict())
-    dist.destroy_process_group()
+    end_rank()
